@@ -1,0 +1,1 @@
+# Libraries behind the I/O engines.

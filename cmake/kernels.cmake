@@ -1,0 +1,1 @@
+# Libraries behind hashing and the codecs.
