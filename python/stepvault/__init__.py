@@ -1,0 +1,74 @@
+"""Stepvault: a checkpoint store for large-model training.
+
+    store = stepvault.Store("runs/gpt")
+    state = {"model": model, "optim": optimizer}
+    checkpoint = store.resume(state)
+    store.save(step, state)
+
+PyTorch and the C library are loaded when something first needs them.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from .errors import (
+    CancelledError,
+    CorruptionError,
+    Error,
+    ExistsError,
+    FencedError,
+    ForkedError,
+    GroupError,
+    InvalidError,
+    MismatchError,
+    NoSpaceError,
+    NotAStoreError,
+    NotFoundError,
+    OutOfMemoryError,
+    StorageError,
+    StoreWarning,
+    VersionError,
+)
+
+if TYPE_CHECKING:
+    from .checkpoint import Checkpoint
+    from .pending import Pending
+
+_MODULE_OF = {
+    "Checkpoint": "checkpoint",
+    "Pending": "pending",
+}
+
+__all__ = [
+    "CancelledError",
+    "Checkpoint",
+    "CorruptionError",
+    "Error",
+    "ExistsError",
+    "FencedError",
+    "ForkedError",
+    "GroupError",
+    "InvalidError",
+    "MismatchError",
+    "NoSpaceError",
+    "NotAStoreError",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "Pending",
+    "StorageError",
+    "StoreWarning",
+    "VersionError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULE_OF:
+        return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+    if name == "__version__":
+        from ._native import lib, text
+
+        return text(lib.sv_version())
+    if name.isidentifier() and importlib.util.find_spec(f".{name}", __name__):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

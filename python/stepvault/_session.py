@@ -1,0 +1,243 @@
+"""An open sv_store, and the calls that move a State through it.
+
+The caller's part of an operation runs in a hook, so an exception on one rank fails all of them.
+"""
+
+import contextlib
+import operator
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import torch.distributed as dist
+from torch.optim import Optimizer
+
+from . import _exit
+from ._contents import Contents
+from ._group import Group
+from ._native import Callbacks, CData, c_text, ffi, lib, new_handle, text
+from ._overlap import Overlap
+from ._signals import Signals
+from ._state import State
+from .checkpoint import Checkpoint, from_summary
+from .errors import Error, ForkedError, InvalidError
+from .pending import Pending
+
+Ref: TypeAlias = str | int | Checkpoint
+DEFAULT_TIMEOUT_S = 1800.0
+
+
+class Session:
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        group: "dist.ProcessGroup | None",
+        *,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        engine: str | None = None,
+        threads: int = 0,
+    ) -> None:
+        """`group` is None for this process alone."""
+        self.signals = signals = Signals()
+        self.callbacks = Callbacks()
+        ranks = None if group is None else Group(group, timeout_s)
+        self._group = ranks if ranks and ranks.size > 1 else None
+        self.rank, self.ranks = (ranks.rank, ranks.size) if ranks else (0, 1)
+        self._pending: Pending | None = None
+        self._process = os.getpid()
+
+        options = ffi.new("sv_options *", {"threads": threads})
+        self.callbacks.bind(
+            options, warn=lambda message: signals.warn(text(message)), progress=signals.may_go_on
+        )
+        if self._group:
+            options.group = _group = self._group.describe(self.callbacks)
+        if engine is not None:
+            options.engine = _engine = ffi.from_buffer(c_text(engine, "the engine"))
+        path = os.fsencode(location)
+        if b"\0" in path:
+            raise InvalidError(f"the location {location!r} holds a NUL")
+        self._handle = new_handle("sv_store", lib.sv_store_open, path, options)
+        self._free = weakref.finalize(self, _close, self._handle, self.callbacks, self._process)
+        self._free.atexit = False
+
+    @property
+    def handle(self) -> CData:
+        if os.getpid() != self._process:
+            raise ForkedError("this store was opened by the parent process; open another here")
+        if not self._free.alive:
+            raise InvalidError("the store is closed")
+        return self._handle
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        failure = self._end_pending()
+        self._free()
+        if self._group:
+            self._group.close()
+        if failure:
+            raise failure
+        self.signals.issue_warnings()
+
+    def wait(self) -> None:
+        """Waits for a pending save, and raises its error unless someone has seen it."""
+        if failure := self._end_pending():
+            raise failure
+        self.signals.issue_warnings()
+
+    def call(self, function: Callable[..., int], *arguments: object) -> None:
+        """Calls function(store, *arguments) on this rank alone, after any pending save."""
+        handle = self.handle
+        self.wait()
+        with self._blocking():
+            self.callbacks.check(function(handle, *arguments))
+
+    @contextlib.contextmanager
+    def open(self, ref: Ref) -> Iterator[Contents]:
+        """A checkpoint, on this rank alone."""
+        out = ffi.new("sv_checkpoint **")
+        self.call(lib.sv_checkpoint_open, encode_ref(ref), out)
+        with ffi.gc(out[0], lib.sv_checkpoint_free), self._blocking():
+            yield Contents(out[0])
+
+    def save(self, step: int, fill: Callable[[State], None]) -> Checkpoint:
+        """Collective."""
+        state, out = State(), ffi.new("sv_checkpoint **")
+
+        def before_save(handle: CData) -> None:
+            _check_step(step)
+            fill(state)
+            state.submit(handle)
+
+        with self._collective("before_save", before_save) as (handle, _):
+            self.callbacks.check(lib.sv_save(self._handle, _c_step(step), handle, out))
+            return _consume(out[0])
+
+    def save_async(
+        self,
+        step: int,
+        fill: Callable[[State], None],
+        overlap: Optimizer | Iterable[Optimizer] = (),
+    ) -> Pending:
+        """Collective."""
+        state, guard, out = State(), Overlap(overlap), ffi.new("sv_pending **")
+
+        def before_save(handle: CData) -> None:
+            _check_step(step)
+            fill(state)
+            guard.submit(state, lambda: state.submit(handle))
+
+        with self._collective("before_save", before_save, after_copy=guard.verify) as (
+            handle,
+            hooks,
+        ):
+            status = lib.sv_save_async(self._handle, _c_step(step), handle, out)
+            if out[0]:
+                self._pending = Pending(step, out[0], guard, self.signals, (state, hooks))
+                _exit.wait_at_exit(self.wait)
+            self.callbacks.check(status)
+        return self._pending  # type: ignore[return-value]
+
+    def load(
+        self,
+        ref: Ref | None,
+        plan: Callable[[Contents, State], Callable[[], None] | None],
+        partial: bool = False,
+    ) -> Checkpoint | None:
+        """Collective; resumes if `ref` is None. `plan` fills a State for each checkpoint that is
+        tried, and what it returns runs once that state's shards are loaded."""
+        finish: list[Callable[[], None] | None] = []
+        out = ffi.new("sv_checkpoint **")
+
+        def before_load(checkpoint: CData, handle: CData) -> None:
+            finish.clear()
+            state = State(loading=True)
+            finish.extend((state.finish_load, plan(Contents(checkpoint), state)))
+            state.submit(handle)
+
+        call = (lib.sv_resume,) if ref is None else (lib.sv_load, encode_ref(ref))
+        flags = lib.SV_LOAD_PARTIAL if partial else 0
+        with self._collective("before_load", before_load) as (handle, _):
+            self.callbacks.check(call[0](self._handle, *call[1:], handle, flags, out))
+            if not out[0]:
+                return None
+            checkpoint = _consume(out[0])
+            for action in filter(None, finish):
+                action()
+            return checkpoint
+
+    @contextlib.contextmanager
+    def _collective(
+        self, hook: str, prepare: Callable[..., None], **others: Callable[..., None]
+    ) -> Iterator[tuple[CData, Callbacks]]:
+        """Gives an sv_state with these hooks, and what keeps them alive."""
+        _ = self.handle
+        failure = self._end_pending()
+
+        # Some ranks may have seen the failure through result(), so the others must tell them.
+        def first(*arguments: CData) -> None:
+            if failure:
+                raise failure
+            prepare(*arguments)
+
+        if self._group:
+            self._group.connect()
+        callbacks, hooks = Callbacks(self.callbacks), ffi.new("sv_hooks *")
+        callbacks.bind(hooks, **{hook: first}, **others)
+        state = ffi.gc(new_handle("sv_state", lib.sv_state_new), lib.sv_state_free)
+        with state, self._blocking():
+            lib.sv_state_set_hooks(state, hooks)
+            try:
+                yield state, callbacks
+            finally:
+                if failure:
+                    raise failure
+
+    @contextlib.contextmanager
+    def _blocking(self) -> Iterator[None]:
+        self.callbacks.raised.clear()
+        with self.signals.orderly_interrupt():
+            yield
+        self.signals.issue_warnings()
+
+    def _end_pending(self) -> Error | None:
+        """Waits for a pending save, and returns its error unless someone has seen it."""
+        if self._pending is None:
+            return None
+        self._pending._settle(None)
+        pending, self._pending = self._pending, None
+        _exit.waiters.discard(self.wait)
+        return pending._take_failure()
+
+
+def encode_ref(ref: Ref) -> bytes:
+    return c_text(f"@{ref.id}" if isinstance(ref, Checkpoint) else str(ref), "the ref")
+
+
+def _c_step(step: int) -> int:
+    """A bad step becomes 0, so that the call gets as far as the hook, which tells all ranks."""
+    try:
+        return _check_step(step)
+    except InvalidError:
+        return 0
+
+
+def _check_step(step: int) -> int:
+    with contextlib.suppress(TypeError):
+        if 0 <= operator.index(step) < 2**63:
+            return operator.index(step)
+    shown = repr(step) if isinstance(step, int | float | str) else f"a {type(step).__name__}"
+    raise InvalidError(f"the step comes first and is a whole number from 0 on, not {shown}")
+
+
+def _consume(checkpoint: CData) -> Checkpoint:
+    with ffi.gc(checkpoint, lib.sv_checkpoint_free):
+        return from_summary(lib.sv_checkpoint_summary(checkpoint))
+
+
+def _close(handle: CData, _callbacks: Callbacks, process: int) -> None:
+    # No save is pending, and any failure is in Python's hands already.
+    if os.getpid() == process:
+        lib.sv_store_close(handle)
