@@ -1,0 +1,9 @@
+/* Writing small files durably, as sv_backend's `put` describes. */
+#ifndef SV_STORE_IO_PUT_H
+#define SV_STORE_IO_PUT_H
+
+#include "store/io/tree.h"
+
+sv_status sv_tree_put(sv_tree *tree, const sv_object *objects, size_t count, sv_put_mode mode);
+
+#endif
