@@ -98,19 +98,19 @@ SV_API sv_status sv_layout_add_flat(sv_state *state, const sv_grid *grid, const 
                                     const sv_storage *storage);
 
 /* For callers that make shards themselves: a box of a logical tensor and its place in memory. */
-typedef struct sv_part {
+typedef struct sv_layout_part {
     size_t parameter; /* its index in the flat buffer */
     uint64_t offset[SV_MAX_DIMS];
     uint64_t extent[SV_MAX_DIMS];
     uint64_t start; /* of its first element, in elements */
     int64_t strides[SV_MAX_DIMS];
     bool load_only;
-} sv_part;
+} sv_layout_part;
 
-/* A single tensor is a flat buffer of one parameter. Free `*parts` with sv_parts_free. */
-SV_API sv_status sv_layout_parts(const sv_grid *grid, const sv_flat *flat, sv_part **parts,
+/* A single tensor is a flat buffer of one parameter. Free `*parts` with sv_layout_parts_free. */
+SV_API sv_status sv_layout_parts(const sv_grid *grid, const sv_flat *flat, sv_layout_part **parts,
                                  size_t *count);
-SV_API void sv_parts_free(sv_part *parts);
+SV_API void sv_layout_parts_free(sv_layout_part *parts);
 
 /* Lines of `GLOB RULE`, in UTF-8; # starts a comment. The first line that matches a name counts. */
 typedef struct sv_rules sv_rules;

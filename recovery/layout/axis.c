@@ -57,7 +57,7 @@ static sv_status share_heads(uint64_t heads, const char *kind, place at, sv_rang
     return SV_OK;
 }
 
-static sv_status share(const sv_cut *cut, place at, uint64_t total, sv_range *range) {
+static sv_status share(const sv_split *cut, place at, uint64_t total, sv_range *range) {
     *range = (sv_range){0, total};
     if (at.degree == 1)
         return SV_OK;
@@ -75,7 +75,7 @@ static sv_status share(const sv_cut *cut, place at, uint64_t total, sv_range *ra
     return SV_OK;
 }
 
-static sv_status cut_segment(const sv_cut *cut, place at, sv_range segment, sv_axis *axis) {
+static sv_status cut_segment(const sv_split *cut, place at, sv_range segment, sv_axis *axis) {
     if (cut->pad) {
         uint64_t multiple = cut->pad * at.degree;
         uint64_t width = (segment.count + multiple - 1) / multiple * cut->pad;
@@ -93,8 +93,8 @@ static sv_status cut_segment(const sv_cut *cut, place at, sv_range segment, sv_a
     return append(axis, (sv_range){segment.start + units.start * unit, units.count * unit});
 }
 
-static sv_status cut_segments(const sv_cut *cut, place at, uint64_t length, sv_axis *axis) {
-    size_t count = sv_cut_segment_count(cut);
+static sv_status cut_segments(const sv_split *cut, place at, uint64_t length, sv_axis *axis) {
+    size_t count = sv_split_segment_count(cut);
     bool listed = cut->fused.count > 1;
     if (listed && sum_of(cut->fused.items, count) != length)
         return sv_fail(SV_ERR_INVALID, "fused= adds up to %ju, not %ju",
@@ -115,8 +115,8 @@ static sv_status cut_segments(const sv_cut *cut, place at, uint64_t length, sv_a
 typedef enum head_kind { QUERY, KEY, VALUE } head_kind;
 
 /* Appends heads of one kind. Per-head order is grouped order with groups of one. */
-static sv_status append_heads(const sv_cut *cut, head_kind kind, sv_range heads, uint64_t head_size,
-                              sv_axis *axis) {
+static sv_status append_heads(const sv_split *cut, head_kind kind, sv_range heads,
+                              uint64_t head_size, sv_axis *axis) {
     uint64_t group = cut->heads / cut->kv_heads;
     for (uint64_t head = heads.start; head < heads.start + heads.count; head++) {
         uint64_t slot;
@@ -130,7 +130,7 @@ static sv_status append_heads(const sv_cut *cut, head_kind kind, sv_range heads,
     return SV_OK;
 }
 
-static sv_status held_heads(const sv_cut *cut, place at, sv_range *queries, sv_range *kv) {
+static sv_status held_heads(const sv_split *cut, place at, sv_range *queries, sv_range *kv) {
     if (cut->heads % at.degree)
         return sv_fail(SV_ERR_INVALID, "%s %ju does not divide %ju attention heads", at.name,
                        (uintmax_t)at.degree, (uintmax_t)cut->heads);
@@ -138,7 +138,7 @@ static sv_status held_heads(const sv_cut *cut, place at, sv_range *queries, sv_r
     return share_heads(cut->kv_heads, "KV heads", at, kv);
 }
 
-static sv_status cut_qkv(const sv_cut *cut, place at, uint64_t length, sv_axis *axis) {
+static sv_status cut_qkv(const sv_split *cut, place at, uint64_t length, sv_axis *axis) {
     uint64_t slots = cut->heads + 2 * cut->kv_heads;
     if (length % slots)
         return sv_fail(SV_ERR_INVALID, "%ju is not a multiple of %ju heads and twice %ju KV heads",
@@ -165,7 +165,7 @@ static sv_status cut_layers(const sv_grid *grid, uint64_t length, sv_axis *axis)
     return SV_OK;
 }
 
-sv_status sv_axis_cut(const sv_cut *cut, const sv_grid *grid, sv_over over, uint64_t length,
+sv_status sv_axis_cut(const sv_split *cut, const sv_grid *grid, sv_over over, uint64_t length,
                       sv_axis *axis) {
     if (cut->size && cut->size != length)
         return sv_fail(SV_ERR_INVALID, "its length is %ju, but the rule says size=%ju",
@@ -175,7 +175,7 @@ sv_status sv_axis_cut(const sv_cut *cut, const sv_grid *grid, sv_over over, uint
     return (cut->qkv ? cut_qkv : cut_segments)(cut, place_of(grid, over), length, axis);
 }
 
-sv_status sv_axis_whole_length(const sv_cut *cut, const sv_grid *grid, sv_over over,
+sv_status sv_axis_whole_length(const sv_split *cut, const sv_grid *grid, sv_over over,
                                uint64_t local_length, uint64_t *length) {
     place at = place_of(grid, over);
     bool uneven = over == SV_OVER_PP || cut->share != SV_SHARE_EVEN;

@@ -18,11 +18,11 @@ typedef struct sv_axis {
 } sv_axis;
 
 /* Fills an empty `axis` with this rank's share of `length` indices. */
-sv_status sv_axis_cut(const sv_cut *cut, const sv_grid *grid, sv_over over, uint64_t length,
+sv_status sv_axis_cut(const sv_split *cut, const sv_grid *grid, sv_over over, uint64_t length,
                       sv_axis *axis);
 
 /* The length that leaves this rank `local_length`, if the cut tells; the caller checks it. */
-sv_status sv_axis_whole_length(const sv_cut *cut, const sv_grid *grid, sv_over over,
+sv_status sv_axis_whole_length(const sv_split *cut, const sv_grid *grid, sv_over over,
                                uint64_t local_length, uint64_t *length);
 
 #endif

@@ -146,7 +146,8 @@ static sv_status add_parameter(walk *w, size_t index, sv_part_list *parts) {
     const sv_tensor *tensor = &w->flat.parameters[index];
     SV_TRY(step_to(w, tensor));
     bool tied = w->rule.first_stage && w->rule.last_stage;
-    sv_part first = {.parameter = index, .load_only = tied && w->grid.pp_rank && w->flat.parts > 1};
+    sv_layout_part first = {.parameter = index,
+                            .load_only = tied && w->grid.pp_rank && w->flat.parts > 1};
     if (is_empty(tensor)) { /* it still has to be named */
         memcpy(first.extent, tensor->shape, tensor->ndim * sizeof(uint64_t));
         return SV_PUSH(parts, first);
@@ -160,7 +161,7 @@ static sv_status add_parameter(walk *w, size_t index, sv_part_list *parts) {
     return SV_OK;
 }
 
-sv_status sv_layout_parts(const sv_grid *grid, const sv_flat *flat, sv_part **parts,
+sv_status sv_layout_parts(const sv_grid *grid, const sv_flat *flat, sv_layout_part **parts,
                           size_t *count) {
     walk w;
     sv_part_list list = {0};
@@ -179,6 +180,6 @@ sv_status sv_layout_parts(const sv_grid *grid, const sv_flat *flat, sv_part **pa
     return status;
 }
 
-void sv_parts_free(sv_part *parts) {
+void sv_layout_parts_free(sv_layout_part *parts) {
     free(parts);
 }

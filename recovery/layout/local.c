@@ -22,7 +22,7 @@ static sv_status count_elements(uint32_t ndim, const uint64_t *shape, uint64_t *
     return SV_OK;
 }
 
-static sv_status find_axis(const sv_cut *cut, uint32_t ndim, uint32_t *axis) {
+static sv_status find_axis(const sv_split *cut, uint32_t ndim, uint32_t *axis) {
     int64_t index = cut->axis < 0 ? cut->axis + ndim : cut->axis;
     if (index < 0 || index >= ndim)
         return sv_fail(SV_ERR_INVALID, "its rule splits axis %jd, but it has %u %s",
@@ -49,7 +49,8 @@ static sv_status compose(const sv_axis *outer, const sv_axis *inner, sv_axis *re
     return SV_OK;
 }
 
-static sv_status apply_cut(sv_local *local, const sv_grid *grid, const sv_cut *cut, sv_over over) {
+static sv_status apply_cut(sv_local *local, const sv_grid *grid, const sv_split *cut,
+                           sv_over over) {
     uint32_t index;
     SV_TRY(find_axis(cut, local->ndim, &index));
     sv_axis *axis = &local->axes[index], inner = {0}, result = {0};
@@ -89,7 +90,7 @@ void sv_local_free(sv_local *local) {
 }
 
 /* Appends what a box of the local tensor holds: one part for each choice of a span on each axis. */
-static sv_status add_box(const sv_local *local, const sv_range *box, const sv_part *origin,
+static sv_status add_box(const sv_local *local, const sv_range *box, const sv_layout_part *origin,
                          sv_part_list *parts) {
     size_t first = parts->count;
     SV_TRY(SV_PUSH(parts, *origin));
@@ -100,7 +101,7 @@ static sv_status add_box(const sv_local *local, const sv_range *box, const sv_pa
             uint64_t start = SV_MAX(span.local, box[axis].start);
             uint64_t end = SV_MIN(span.local + span.count, box[axis].start + box[axis].count);
             for (size_t stem = 0; start < end && stem < stems; stem++) {
-                sv_part part = parts->items[first + stem];
+                sv_layout_part part = parts->items[first + stem];
                 part.offset[axis] = span.logical + start - span.local;
                 part.extent[axis] = end - start;
                 part.start += start * (uint64_t)part.strides[axis];
@@ -109,7 +110,7 @@ static sv_status add_box(const sv_local *local, const sv_range *box, const sv_pa
         }
         parts->count -= stems;
         memmove(parts->items + first, parts->items + first + stems,
-                (parts->count - first) * sizeof(sv_part));
+                (parts->count - first) * sizeof(sv_layout_part));
     }
     return SV_OK;
 }
@@ -129,9 +130,9 @@ static uint64_t next_box(const sv_local *local, const int64_t *strides, uint64_t
     return SV_MAX(taken, 1);
 }
 
-sv_status sv_local_parts(const sv_local *local, sv_range range, const sv_part *first,
+sv_status sv_local_parts(const sv_local *local, sv_range range, const sv_layout_part *first,
                          sv_part_list *parts) {
-    sv_part origin = *first;
+    sv_layout_part origin = *first;
     origin.start -= range.start; /* may wrap: each box adds at least as much again */
     uint64_t stride = 1;
     for (uint32_t axis = local->ndim; axis--; stride *= local->axes[axis].length)

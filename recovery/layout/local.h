@@ -11,7 +11,7 @@ typedef struct sv_local {
     bool shared_over_tp;    /* other tp ranks hold some of its elements too */
 } sv_local;
 
-typedef SV_ARRAY(sv_part) sv_part_list;
+typedef SV_ARRAY(sv_layout_part) sv_part_list;
 
 /* `grid` is resolved. Free `local` even after an error. */
 sv_status sv_local_init(sv_local *local, const sv_grid *grid, const sv_tensor *tensor,
@@ -20,7 +20,7 @@ void sv_local_free(sv_local *local);
 
 /* Appends the boxes that make up a row-major range of the local tensor. Each starts as a copy of
  * `first`, whose `start` says where the range is in memory. */
-sv_status sv_local_parts(const sv_local *local, sv_range range, const sv_part *first,
+sv_status sv_local_parts(const sv_local *local, sv_range range, const sv_layout_part *first,
                          sv_part_list *parts);
 
 /* Passes `status` on, naming the tensor in the message of a failure. */

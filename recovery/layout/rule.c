@@ -20,7 +20,7 @@ const char *sv_over_name(sv_over over) {
     return over_names[over];
 }
 
-size_t sv_cut_segment_count(const sv_cut *cut) {
+size_t sv_split_segment_count(const sv_split *cut) {
     return cut->fused.count == 1 ? cut->fused.items[0] : SV_MAX(cut->fused.count, 1);
 }
 
@@ -106,14 +106,14 @@ static sv_status take_order(const char **at, word key, bool *given, sv_order *or
     return expected("contiguous, per_head or grouped", name.text);
 }
 
-static sv_status set_share(sv_cut *cut, sv_share share) {
+static sv_status set_share(sv_split *cut, sv_share share) {
     if (cut->share != SV_SHARE_EVEN)
         return sv_fail(SV_ERR_INVALID, "give one of balanced, ceil and sizes=, once");
     cut->share = share;
     return SV_OK;
 }
 
-static sv_status take_split_option(const char **at, sv_cut *cut) {
+static sv_status take_split_option(const char **at, sv_split *cut) {
     word key = take_word(at);
     if (is(key, "balanced"))
         return set_share(cut, SV_SHARE_BALANCED);
@@ -136,8 +136,8 @@ static sv_status take_split_option(const char **at, sv_cut *cut) {
     return expected("balanced, ceil, sizes=, pad=, size=, heads=, fused= or local=", key.text);
 }
 
-static sv_status check_split(const sv_cut *cut) {
-    size_t segments = sv_cut_segment_count(cut);
+static sv_status check_split(const sv_split *cut) {
+    size_t segments = sv_split_segment_count(cut);
     if (segments < 1 || segments > SV_RULE_MAX_LIST)
         return sv_fail(SV_ERR_INVALID, "fused= needs 1 to %d segments", SV_RULE_MAX_LIST);
     if (cut->pad && (cut->share != SV_SHARE_EVEN || cut->heads))
@@ -154,7 +154,7 @@ static sv_status check_split(const sv_cut *cut) {
     return SV_OK;
 }
 
-static sv_status take_qkv_options(const char **at, sv_cut *cut) {
+static sv_status take_qkv_options(const char **at, sv_split *cut) {
     bool has_order = false, has_local = false;
     while (take(at, ',')) {
         word key = take_word(at);
@@ -174,7 +174,7 @@ static sv_status take_qkv_options(const char **at, sv_cut *cut) {
     return SV_OK;
 }
 
-static sv_status check_qkv(sv_cut *cut) {
+static sv_status check_qkv(sv_split *cut) {
     if (!cut->heads)
         return sv_fail(SV_ERR_INVALID, "qkv needs heads=");
     if (!cut->kv_heads)
@@ -193,7 +193,7 @@ static sv_status take_close(const char **at) {
 }
 
 static sv_status take_cut(const char **at, sv_over over, bool qkv, sv_rule *rule) {
-    sv_cut *cut = &rule->cuts[over];
+    sv_split *cut = &rule->cuts[over];
     if (cut->present)
         return sv_fail(SV_ERR_INVALID, "two clauses split over %s", over_names[over]);
     cut->present = true;
@@ -212,7 +212,7 @@ static sv_status take_stages(const char **at, sv_rule *rule) {
     const char *ahead = *at;
     if (!take_word(&ahead).size) {
         SV_TRY(take_cut(at, SV_OVER_PP, false, rule));
-        const sv_cut *cut = &rule->cuts[SV_OVER_PP];
+        const sv_split *cut = &rule->cuts[SV_OVER_PP];
         if (cut->share != SV_SHARE_EVEN || cut->pad || cut->heads || cut->fused.count)
             return sv_fail(SV_ERR_INVALID, "pp takes only size=: the grid has the stages' sizes");
         return SV_OK;

@@ -19,7 +19,7 @@ typedef struct sv_numbers {
 } sv_numbers;
 
 /* Numbers that were not given are 0. */
-typedef struct sv_cut {
+typedef struct sv_split {
     bool present, qkv;
     int64_t axis;
     sv_share share;
@@ -28,7 +28,7 @@ typedef struct sv_cut {
     sv_numbers sizes;
     sv_numbers fused; /* one number counts equal segments; several are their lengths */
     sv_numbers local; /* the segments in their order in memory */
-} sv_cut;
+} sv_split;
 
 /* A layer or expert whose number is in the tensor's name. */
 typedef struct sv_numbering {
@@ -38,7 +38,7 @@ typedef struct sv_numbering {
 } sv_numbering;
 
 typedef struct sv_rule {
-    sv_cut cuts[SV_OVER_COUNT];
+    sv_split cuts[SV_OVER_COUNT];
     sv_numbering layer, expert;
     bool first_stage, last_stage;
 } sv_rule;
@@ -46,7 +46,7 @@ typedef struct sv_rule {
 /* `text` may be NULL. */
 sv_status sv_rule_parse(const char *text, sv_rule *rule);
 const char *sv_over_name(sv_over over);
-size_t sv_cut_segment_count(const sv_cut *cut);
+size_t sv_split_segment_count(const sv_split *cut);
 
 /* Which line of a rules file matches, for callers that report the lines that never did. */
 size_t sv_rules_count(const sv_rules *rules);

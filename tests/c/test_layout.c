@@ -10,7 +10,7 @@
                   .shape = (uint64_t[]){__VA_ARGS__},                                              \
                   .layout = (rule)})
 
-static void paint(const naive_memory *memory, const sv_part *part, int64_t *cells) {
+static void paint(const naive_memory *memory, const sv_layout_part *part, int64_t *cells) {
     const sv_tensor *tensor = &memory->tensors[part->parameter];
     uint64_t count = 1;
     for (uint32_t axis = 0; axis < tensor->ndim; axis++)
@@ -29,7 +29,7 @@ static void paint(const naive_memory *memory, const sv_part *part, int64_t *cell
 
 static void check_parts(const sv_grid *grid, const naive_memory *memory) {
     uint64_t size;
-    sv_part *parts;
+    sv_layout_part *parts;
     size_t count;
     assert_ok(sv_flat_size(grid, &memory->flat, &size, NULL));
     assert_int_equal(size, memory->cell_count);
@@ -40,7 +40,7 @@ static void check_parts(const sv_grid *grid, const naive_memory *memory) {
         paint(memory, &parts[i], cells);
     assert_memory_equal(cells, memory->cells, size * sizeof *cells);
     test_free(cells);
-    sv_parts_free(parts);
+    sv_layout_parts_free(parts);
 }
 
 static void parts_match_the_naive_reference(void **state) {

@@ -12,7 +12,7 @@ static void apply(const char *rule, uint32_t rank) {
     sv_flat flat = {.parameters = &tensor, .parameter_count = 1, .parts = 2, .part = rank % 2};
     char name[SV_MAX_NAME_BYTES + 1];
     uint64_t logical[3];
-    sv_part *parts;
+    sv_layout_part *parts;
     size_t count;
     (void)sv_grid_place(&grid, rank);
     (void)sv_layout_logical_name(&grid, &tensor, name);
@@ -22,7 +22,7 @@ static void apply(const char *rule, uint32_t rank) {
         for (size_t axis = 0; axis < 3; axis++)
             if (parts[i].offset[axis] + parts[i].extent[axis] > shape[axis])
                 abort();
-    sv_parts_free(parts);
+    sv_layout_parts_free(parts);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
