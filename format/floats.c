@@ -13,23 +13,13 @@ bool sv_is_float(sv_dtype dtype) {
     return dtype >= SV_F16 && dtype <= SV_C128;
 }
 
-static double from_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static double power_of_two(int exponent) {
-    return from_bits((uint64_t)(exponent + 1023) << 52);
-}
-
 /* Built from integers, since the hardware's conversions may flush subnormals. */
 static double finite_value(uint32_t bits, int exponent_bits, int mantissa_bits, int bias) {
     uint32_t mantissa = bits & ((1U << mantissa_bits) - 1);
     int exponent = (int)((bits >> mantissa_bits) & ((1U << exponent_bits) - 1));
     if (exponent > 0)
         mantissa |= 1U << mantissa_bits;
-    double value = mantissa * power_of_two(exponent + (exponent == 0) - bias - mantissa_bits);
+    double value = mantissa * sv_power_of_two(exponent + (exponent == 0) - bias - mantissa_bits);
     return bits >> (exponent_bits + mantissa_bits) ? -value : value;
 }
 
@@ -66,7 +56,7 @@ double sv_to_double(sv_dtype dtype, const void *element) {
     case SV_F32:
         return ieee_value(bits, 8, 23);
     case SV_F64:
-        return from_bits(wide);
+        return sv_double_from_bits(wide);
     case SV_F8_E4M3:
         return (bits & 0x7f) == 0x7f ? NAN : finite_value(bits, 4, 3, 7);
     case SV_F8_E5M2:
@@ -76,7 +66,7 @@ double sv_to_double(sv_dtype dtype, const void *element) {
     case SV_F8_E5M2FNUZ:
         return bits == 0x80 ? NAN : finite_value(bits, 5, 2, 16);
     case SV_F8_E8M0:
-        return bits == 0xff ? NAN : power_of_two((int)bits - 127);
+        return bits == 0xff ? NAN : sv_power_of_two((int)bits - 127);
     default:
         return (double)wide;
     }

@@ -25,6 +25,8 @@ sv_status sv_hasher_new(sv_hasher **hasher);
 void sv_hasher_free(sv_hasher *hasher);
 /* The plain SHA-256 of each job, in parallel lanes where that is faster. */
 sv_status sv_hash_many(sv_hasher *hasher, const sv_hash_job *jobs, size_t count);
+/* What hashes its large batches, such as "OpenSSL". */
+const char *sv_hasher_name(const sv_hasher *hasher);
 
 /* XXH3-128. Never stored. */
 typedef struct sv_fingerprint {
