@@ -150,6 +150,10 @@ STEP u32v max32(u32v a, u32v b) {
     return (u32v)_mm256_max_epu32((__m256i)a, (__m256i)b);
 }
 
+STEP u32v min32(u32v a, u32v b) {
+    return (u32v)_mm256_min_epu32((__m256i)a, (__m256i)b);
+}
+
 KERNEL void stream(uint8_t *to, const uint8_t *from, size_t size) {
     for (size_t at = 0; at < size; at += LANES)
         _mm256_stream_si256((void *)(to + at), (__m256i)load(from + at));

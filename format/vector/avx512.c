@@ -124,6 +124,10 @@ STEP u32v max32(u32v a, u32v b) {
     return (u32v)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }
 
+STEP u32v min32(u32v a, u32v b) {
+    return (u32v)_mm512_min_epu32((__m512i)a, (__m512i)b);
+}
+
 KERNEL void stream(uint8_t *to, const uint8_t *from, size_t size) {
     for (size_t at = 0; at < size; at += LANES)
         _mm512_stream_si512((void *)(to + at), (__m512i)load(from + at));

@@ -111,6 +111,10 @@ STEP u32v max32(u32v a, u32v b) {
     return vmaxq_u32(a, b);
 }
 
+STEP u32v min32(u32v a, u32v b) {
+    return vminq_u32(a, b);
+}
+
 /* Arm cores notice a long run of stores and bypass the cache by themselves. */
 KERNEL void stream(uint8_t *to, const uint8_t *from, size_t size) {
     memcpy(to, from, size);

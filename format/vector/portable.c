@@ -125,6 +125,10 @@ STEP u32v max32(u32v a, u32v b) {
     return a ^ ((a ^ b) & (u32v)(b > a));
 }
 
+STEP u32v min32(u32v a, u32v b) {
+    return a ^ ((a ^ b) & (u32v)(b < a));
+}
+
 KERNEL void stream(uint8_t *to, const uint8_t *from, size_t size) {
     memcpy(to, from, size);
 }

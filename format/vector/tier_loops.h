@@ -11,13 +11,15 @@
 #define FOR_WIDTH(step, width, ...) SPECIALISE(step, width, 1, 2, 4, 8, __VA_ARGS__)
 #define FOR_BITS(step, bits, ...) SPECIALISE(step, bits, 1, 2, 3, 4, __VA_ARGS__)
 
-/* Leaves and their output are seldom in the nearest cache, and a leaf spans several pages. */
-#define PREFETCH_BYTES 2048
+/* Stored leaves follow one another in I/O buffers, which are seldom in any cache. So the tiers'
+ * loops, which leave memory idle, fetch for the next leaf, and so does join. */
+#define NEARBY 2048
+#define NEXT_LEAF 32768
 
 STEP void prefetch(const uint8_t *at, size_t size) {
     UNROLL
     for (size_t line = 0; line < size; line += 64)
-        __builtin_prefetch(at + PREFETCH_BYTES + line);
+        __builtin_prefetch(at + line);
 }
 
 STEP void split_width(const uint8_t *elements, size_t count, unsigned rotation, uint8_t *rest,
@@ -26,8 +28,8 @@ STEP void split_width(const uint8_t *elements, size_t count, unsigned rotation, 
     for (; width < 8 && i + LANES <= count; i += LANES) {
         const uint8_t *from = elements + i * width;
         uint8_t *to = rest + i * (width - 1);
-        prefetch(from, LANES * width);
-        prefetch(to, LANES * (width - 1));
+        prefetch(from + NEARBY, LANES * width);
+        prefetch(to + NEARBY, LANES * (width - 1));
         store(symbols + i, width == 1   ? rotate_left(load(from), 1, rotation)
                            : width == 2 ? split16(from, rotation, to)
                                         : split32(from, rotation, to));
@@ -55,8 +57,8 @@ STEP void join_width(uint8_t *elements, size_t count, unsigned rotation, const u
     for (; width < 8 && i + LANES <= count; i += LANES) {
         const uint8_t *from = rest + i * (width - 1);
         uint8_t *to = elements + i * width;
-        prefetch(from, LANES * (width - 1));
-        prefetch(to, LANES * width);
+        prefetch(from + NEXT_LEAF, LANES * (width - 1));
+        prefetch(to + NEARBY, LANES * width);
         if (width == 1)
             store(to, rotate_right(load(symbols + i), 1, rotation));
         else if (width == 2)
@@ -176,9 +178,11 @@ STEP size_t encode_step(const coder *palette, const uint8_t *symbols, size_t lan
 STEP size_t encode_bits(uint8_t *symbols, size_t count, const coder *palette, uint8_t *planes,
                         unsigned bits) {
     size_t i = 0, escapes = 0, stride = sv_plane_bytes(count);
-    for (; i + LANES <= count; i += LANES)
+    for (; i + LANES <= count; i += LANES) {
+        prefetch(planes + 2 * i, 2 * LANES);
         escapes += encode_step(palette, symbols + i, LANES, planes + i / 8, stride,
                                symbols + escapes, bits);
+    }
     if (i < count)
         escapes += encode_step(palette, symbols + i, count - i, planes + i / 8, stride,
                                symbols + escapes, bits);
@@ -196,6 +200,7 @@ STEP bool decode_bits(uint8_t *symbols, size_t count, sv_tier tier, const uint8_
                       size_t escapes, unsigned bits) {
     size_t next = count - escapes, stride = sv_plane_bytes(count);
     for (size_t i = 0; i < count && next <= count; i += LANES) {
+        prefetch(planes + 2 * NEARBY + i, LANES);
         lane_mask escaped = first_lanes(LANES);
         if (__builtin_expect(i + LANES > count, 0))
             escaped = first_lanes(count - i);
