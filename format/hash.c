@@ -13,7 +13,7 @@
 #include "format/memory.h"
 
 /* Below this, entering and leaving a lane costs more than the lane saves. */
-#define LANE_MIN_BYTES 256
+#define LANE_MIN_BYTES 512
 /* Setting up lanes takes as long as hashing this much, so small jobs never do. */
 #define LANE_SETUP_BYTES 524288
 

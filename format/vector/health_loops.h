@@ -195,13 +195,14 @@ STEP bool try_wide_block(sv_health *health, const uint8_t *block, size_t size, b
 STEP bool try_narrow_block(sv_health *health, const uint8_t *block, size_t size, narrow type) {
     f32v sums[SUMS] = {{0}};
     u32v largest[SUMS] = {{0}}, minus_zeros = {0};
+    int values_in_lane = 32 / type.bits;
     for (size_t at = 0; at < size; at += LANES) {
         u8v bytes = load(block + at);
         __builtin_prefetch(block + at + BLOCK_BYTES);
         if (type.minus_zero_is_nan)
             minus_zeros |= (u32v)(bytes == 0x80);
         UNROLL
-        for (int k = 0; k < 32 / type.bits; k++) {
+        for (int k = 0; k < values_in_lane; k++) {
             u32v aligned = align_fields((u32v)bytes, k * type.bits, type);
             f32v value = aligned_value(aligned, type);
             largest[k] = max32(largest[k], aligned);

@@ -65,12 +65,14 @@ STEP unsigned group_sum(const uint8_t *group) {
 
 /* Rotates elements that are held as one vector for each of their bytes, by 1 bit or none. */
 STEP void rotate_bytes(uint8x16_t *bytes, size_t width, unsigned rotation, bool left) {
+    if (!rotation)
+        return;
     uint8x16_t old[4];
     UNROLL
     for (size_t k = 0; k < width; k++)
         old[k] = bytes[k];
     UNROLL
-    for (size_t k = 0; k < width * rotation; k++)
+    for (size_t k = 0; k < width; k++)
         bytes[k] = left ? vsriq_n_u8(old[k] << 1, old[(k + width - 1) % width], 7)
                         : vsliq_n_u8(old[k] >> 1, old[(k + 1) % width], 7);
 }

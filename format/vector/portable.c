@@ -78,7 +78,7 @@ STEP unsigned group_sum(const uint8_t *group) {
 }
 
 STEP u8v split_elements(const uint8_t *from, unsigned rotation, uint8_t *rest, size_t width) {
-    uint8_t bytes[4 * LANES], symbols[LANES];
+    uint8_t bytes[4 * LANES] = {0}, symbols[LANES];
     UNROLL
     for (size_t k = 0; k < width; k++)
         store(bytes + k * LANES, rotate_left(load(from + k * LANES), width, rotation));

@@ -127,10 +127,11 @@ static void the_choice_follows_the_values(void **state) {
                                 VALUES_MOMENT1,  VALUES_ROWS,    VALUES_WEIGHTS};
     double apart = 0;
     for (size_t i = 0; i < SV_COUNT_OF(kinds); i++)
-        apart += share_of(kinds[i], SV_F32, 2) / (double)SV_COUNT_OF(kinds);
+        apart += share_of(kinds[i], SV_F32, 2);
     for (size_t i = 0; i < SV_COUNT_OF(kinds); i++)
         fill_values(kinds[i], kinds[i], SV_F32, values + i * 2 * SV_LEAF_BYTES, 2 * SV_LEAF_BYTES);
-    assert_true(stored_share(SV_F32, 2 * SV_COUNT_OF(kinds)) < apart + 0.01);
+    size_t count = SV_COUNT_OF(kinds);
+    assert_true(stored_share(SV_F32, 2 * count) < apart / (double)count + 0.01);
 }
 
 static void check_every_flip(stored_leaf *stored, size_t size) {
@@ -193,7 +194,7 @@ static void every_flipped_bit_shows(void **state) {
 static void decodes_the_documented_layout(void **state) {
     (void)state;
     static stored_leaf stored = {.codec = SV_CODEC_TIERED};
-    const uint8_t header[] = {2, 1, 0, 0, 1, 1, 2, 0, 0x7f, 2 ^ 1 ^ 1 ^ 1 ^ 2 ^ 0x7f};
+    const uint8_t header[] = {2, 1, 0, 0, 1, 1, 2, 0, 0x7f, 0x7e};
     memcpy(stored.bytes, header, sizeof header);
     uint8_t *rest = stored.bytes + sizeof header, *plane = rest + 64, *literals = plane + 8;
     rest[1] = 1;

@@ -70,7 +70,7 @@ static void batches_match_openssl_on_every_path(void **state) {
         }
         /* Every length of padding, at both ends of what lanes take. */
         for (uint32_t extra = 0; extra < 130; extra++) {
-            assert_true(batch_is_right(hasher, &seed, 25, 250 + extra));
+            assert_true(batch_is_right(hasher, &seed, 25, 500 + extra));
             assert_true(batch_is_right(hasher, &seed, 8, LEAF_BYTES - extra));
         }
         sv_hasher_free(hasher);

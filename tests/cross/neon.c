@@ -8,7 +8,7 @@
 #include "format/floats.h"
 #include "format/health.h"
 #include "format/tiered/coder.h"
-#include "support/values.h"
+#include "tests/c/support/values.h"
 
 static uint8_t leaf[SV_LEAF_BYTES], decoded[SV_LEAF_BYTES];
 static uint8_t portable[2 * SV_LEAF_BYTES], neon[2 * SV_LEAF_BYTES];

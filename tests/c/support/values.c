@@ -62,7 +62,7 @@ void fill_values(uint64_t seed, value_kind kind, sv_dtype dtype, uint8_t *out, s
         column_scales[column] = exp(0.6 * random_normal(&seed));
     for (size_t i = 0; i < size / width; i++) {
         if (i % COLUMNS == 0)
-            row_scale = exp(random_normal(&seed));
+            row_scale = expf(random_normal(&seed));
         double scale = row_scale * column_scales[i % COLUMNS];
         uint64_t bits = to_bits(dtype, next_value(&seed, kind, scale, i / COLUMNS));
         if (kind == VALUES_REPEATED && i >= 24)
