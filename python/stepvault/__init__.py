@@ -34,10 +34,16 @@ from .errors import (
 if TYPE_CHECKING:
     from .checkpoint import Checkpoint
     from .pending import Pending
+    from .store import Store
+    from .wrappers import GlobalRNG, PerRank, Tagged
 
 _MODULE_OF = {
     "Checkpoint": "checkpoint",
+    "GlobalRNG": "wrappers",
     "Pending": "pending",
+    "PerRank": "wrappers",
+    "Store": "store",
+    "Tagged": "wrappers",
 }
 
 __all__ = [
@@ -48,6 +54,7 @@ __all__ = [
     "ExistsError",
     "FencedError",
     "ForkedError",
+    "GlobalRNG",
     "GroupError",
     "InvalidError",
     "MismatchError",
@@ -56,8 +63,11 @@ __all__ = [
     "NotFoundError",
     "OutOfMemoryError",
     "Pending",
+    "PerRank",
     "StorageError",
+    "Store",
     "StoreWarning",
+    "Tagged",
     "VersionError",
 ]
 

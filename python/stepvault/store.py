@@ -1,0 +1,177 @@
+"""The Store: saving, loading and the history of a training run."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Self, SupportsFloat
+
+import torch.distributed as dist
+from torch.optim import Optimizer
+
+from . import _build
+from ._contents import Contents
+from ._flatten import flatten
+from ._group import default_group
+from ._native import check, ffi, lib
+from ._plan import Plan
+from ._restore import restore
+from ._session import DEFAULT_TIMEOUT_S, Ref, Session
+from ._state import State
+from ._stored import Stored
+from .checkpoint import Checkpoint, from_summary
+from .errors import InvalidError
+from .pending import Pending
+
+
+class Store:
+    """The checkpoints of one run, in a directory that the first save creates.
+
+    Every rank of `group`, which is the default process group if there is one, calls save,
+    save_async, load and resume, in the same order. They succeed on all ranks or on none. With
+    `distributed=False` this process works alone. `timeout` is how many seconds a rank waits for
+    another that is alive. `engine` and `threads` choose the I/O engine and the number of workers.
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        group: "dist.ProcessGroup | None" = None,
+        distributed: bool = True,
+        timeout: float = DEFAULT_TIMEOUT_S,
+        engine: str | None = None,
+        threads: int = 0,
+    ) -> None:
+        if group is not None and not distributed:
+            raise InvalidError("a store with distributed=False takes no group")
+        if not timeout > 0 or threads < 0:
+            raise InvalidError(
+                f"timeout={timeout} must be above 0, and threads={threads} not below"
+            )
+        self.location = os.fspath(location)
+        self._open = lambda ranks: Session(
+            location, ranks, timeout_s=timeout, engine=engine, threads=threads
+        )
+        if distributed and group is None:
+            group = default_group()
+        self._awaits_group = distributed and group is None
+        self._opened = self._open(group)
+
+    def __repr__(self) -> str:
+        return f"Store({self.location!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def save(
+        self, step: int, state: Any, *, metrics: Mapping[str, SupportsFloat] | None = None
+    ) -> Checkpoint:
+        """Saves `state`. On return the checkpoint is durable, and is `latest`."""
+        return self._session.save(step, _filler(state, metrics))
+
+    def save_async(
+        self,
+        step: int,
+        state: Any,
+        *,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        overlap: Optimizer | Iterable[Optimizer] | None = None,
+    ) -> Pending:
+        """Copies `state`, and saves the copy in the background, after waiting for an earlier save.
+
+        The parameters and state of the optimizers in `overlap` are copied in the background too.
+        Their next step waits for that; changing those tensors any other way before then fails the
+        save. A failure is raised by `result()`, or else by the store's next call or at exit.
+        """
+        optimizers = () if overlap is None else overlap
+        return self._session.save_async(step, _filler(state, metrics), optimizers)
+
+    def load(
+        self,
+        state: Any,
+        ref: Ref = "latest",
+        *,
+        partial: bool = False,
+        keep_hyperparameters: Collection[str] = (),
+    ) -> Checkpoint:
+        """Loads exactly the checkpoint `ref` into `state`, in place.
+
+        With `partial`, the checkpoint may hold more than `state` does. The checkpoint's optimizer
+        settings replace the present ones, except those named in `keep_hyperparameters`.
+        """
+        checkpoint = self._load(
+            state, "latest" if ref is None else ref, partial, keep_hyperparameters
+        )
+        assert checkpoint is not None
+        return checkpoint
+
+    def resume(
+        self, state: Any, *, partial: bool = False, keep_hyperparameters: Collection[str] = ()
+    ) -> Checkpoint | None:
+        """Like `load`, for the newest intact checkpoint. None only if none was ever committed."""
+        return self._load(state, None, partial, keep_hyperparameters)
+
+    def read(self, ref: Ref = "latest", *, path: str = "") -> Any:
+        """The saved state, or its entry `path`, with whole tensors on the CPU. One rank may call it.
+
+        An object comes back as its state_dict. A per-rank entry is this rank's or, if the save had
+        another number of ranks, a dict from each of those ranks to its copy.
+        """
+        session = self._session
+        with session.open(ref) as contents:
+            return _build.read(contents, path, session.rank, session.ranks)
+
+    def history(self, *, all: bool = False) -> list[Checkpoint]:
+        """`latest` and its ancestors, newest first; with `all`, abandoned checkpoints too."""
+        history, item = ffi.new("sv_history **"), ffi.new("const sv_history_item **")
+        self._session.call(lib.sv_history_open, all, history)
+        checkpoints = []
+        with ffi.gc(history[0], lib.sv_history_free):
+            while True:
+                check(lib.sv_history_next(history[0], item))
+                if not item[0]:
+                    break
+                checkpoints.append(from_summary(item[0].summary))
+        self._session.signals.issue_warnings()
+        return checkpoints
+
+    def wait(self) -> None:
+        """Waits for a pending save, and raises its error unless `result()` has."""
+        self._opened.wait()
+
+    def close(self) -> None:
+        """Like `wait`, and then frees the store's threads and buffers."""
+        self._awaits_group = False
+        self._opened.close()
+
+    @property
+    def _session(self) -> Session:
+        # Without this, ranks that made their store before init_process_group would each save alone.
+        if self._awaits_group and (group := default_group()) is not None:
+            _ = self._opened.handle
+            alone, self._opened, self._awaits_group = self._opened, self._open(group), False
+            alone.close()
+        return self._opened
+
+    def _load(
+        self, root: Any, ref: Ref | None, partial: bool, kept: Collection[str]
+    ) -> Checkpoint | None:
+        session = self._session
+        kept = [kept] if isinstance(kept, str) else kept
+
+        def make_plan(contents: Contents, state: State) -> Callable[[], None]:
+            plan = Plan(Stored(contents), state, session.ranks, partial, kept, session.signals.warn)
+            restore(root, plan, session.rank)
+            return plan.apply
+
+        return session.load(ref, make_plan, partial)
+
+
+def _filler(root: Any, metrics: Mapping[str, SupportsFloat] | None) -> Callable[[State], None]:
+    def fill(state: State) -> None:
+        state.metrics = metrics or {}
+        flatten(root, state)
+
+    return fill
