@@ -42,6 +42,13 @@ static bool batch_is_right(sv_hasher *hasher, uint64_t *seed, size_t count, uint
     return right;
 }
 
+/* First, since the variable is read once. */
+static void the_environment_caps_the_path(void **state) {
+    (void)state;
+    assert_int_equal(setenv("STEPVAULT_VECTOR", "Portable", 1), 0);
+    assert_string_equal(sv_path_name(sv_path_in_use()), "portable");
+}
+
 static void matches_the_published_digest(void **state) {
     (void)state;
     sv_digest digest;
@@ -124,6 +131,7 @@ static void stream_copies_exactly_its_bytes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_environment_caps_the_path),
         cmocka_unit_test(matches_the_published_digest),
         cmocka_unit_test(batches_match_openssl_on_every_path),
         cmocka_unit_test(hashers_work_side_by_side),
