@@ -37,6 +37,7 @@ class Builder:
         self.rank, self.ranks = rank, ranks
         self.allocate: Allocate = allocate_on_cpu
         self.visited: set[str] = set()
+        self.ready: dict[str, Tensor] = {}  # entries that are in `state` already
         # Entries that the tree lists and the checkpoint lacks, because a reset dropped them.
         self.dropped: list[str] = []
         # Per-rank entries from another number of ranks. Each is built as {rank: copy}.
@@ -50,6 +51,8 @@ class Builder:
         if name in self.visited or depth > _tree.MAX_DEPTH:
             raise malformed(f"{name[:80]!r} occurs twice or is nested too deep")
         self.visited.add(name)
+        if name in self.ready:
+            return _constant(self.ready[name])
         node = self.stored.nodes.get(name)
         if node is None:
             return self._entry(name, like) or self._by_template(name, like, depth)

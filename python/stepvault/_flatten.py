@@ -9,12 +9,12 @@ from torch.optim import Optimizer
 
 from . import _leaves, _tree
 from ._dtypes import PLAIN, Label
-from ._modules import ModuleState
 from ._objects import access_to, call_user, tagged_label
 from ._state import State, refusal
 from ._tree import TREE, Tree, join
 from ._weights import Weights
 from .errors import InvalidError
+from .layout import Parallel, Split, module_state
 from .wrappers import Tagged
 
 _STATE_ROLES = {
@@ -41,6 +41,8 @@ def flatten(root: Any, state: State) -> None:
     flattener = _Flattener(walk, Tree(), None)
     flattener.visit("", root, PLAIN, 0)
     walk.finish()
+    for name, local in state.splits.buffers.items():
+        flattener.tree.nodes[name] = ["dict", local.keys()]
     data = flattener.tree.encode()
     state.set(_tree.value_name(data), data)
 
@@ -104,7 +106,9 @@ class _Flattener:
             self._tensor(name, item, label)
         elif kind in (float, bool, int, str) or item is None:
             self._leaf(name, item, label)
-        elif isinstance(item, nn.Module):
+        elif isinstance(item, Split):
+            self._tensor(name, item.register(name, self.walk.state.splits), label)
+        elif isinstance(item, nn.Module | Parallel):
             self._module(name, item, label, depth)
         elif isinstance(item, Optimizer):
             self.walk.optimizers.append(lambda w: self._optimizer(name, item, label, depth, w))
@@ -192,6 +196,7 @@ class _Flattener:
     def _tagged(self, name: str, item: Tagged[Any], label: Label, depth: int) -> None:
         def describe(parameter: str | None) -> None:
             inner = tagged_label(item, label, parameter)
+            self.walk.state.splits.follow(name, parameter)
             self._describe(name, item.value, inner, depth, shared=item.per_rank is False)
 
         def describe_later(weights: Weights) -> None:
@@ -202,11 +207,13 @@ class _Flattener:
 
         if isinstance(item.parameter, Tensor):
             self.walk.tagged.append(describe_later)
+        elif named := item.parameter:
+            self.walk.tagged.append(lambda _: describe(named))
         else:
-            describe(item.parameter)
+            describe(None)
 
-    def _module(self, name: str, item: nn.Module, label: Label, depth: int) -> None:
-        module: ModuleState = call_user(name, ModuleState, item)
+    def _module(self, name: str, item: nn.Module | Parallel, label: Label, depth: int) -> None:
+        module = call_user(name, module_state, item, name, self.walk.state.splits)
         self.walk.module_names.append(name)
         self.tree.nodes[name] = ["OrderedDict", module.names]
         labels = _with_default_role(label, "buffer"), _with_default_role(label, "weight")
@@ -248,6 +255,7 @@ class _Flattener:
         for number, entries in packed["state"].items():
             key, weight = owners.get(number, (number, None))
             keys.append(key)
+            self.walk.state.splits.follow(join(name, f"state.{key}"), weight)
             weight = self.walk.parameter_of.get(weight or "", weight)
             self._parameter_state(join(name, f"state.{key}"), entries, general, weight, depth)
         self.tree.nodes[join(name, "state")] = ["dict", keys]

@@ -45,6 +45,9 @@ class ModuleState:
             own.update(map(id, module._parameters.values()), map(id, module._buffers.values()))
         return not own.issuperset(map(id, self.entries.values()))
 
+    def load(self) -> None:
+        self.module.load_state_dict(self.entries)
+
     def _plain_names(self, keys: list[str]) -> list[str]:
         joined = ".".join(["", *keys])
         if ".module." in joined:

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from . import _dtensor
 from ._build import NOTHING, Builder, Later, allocate_on_cpu
+from ._contents import dtype_of
 from ._objects import call_user
 from ._plan import Plan
 from ._tree import join
@@ -118,14 +119,26 @@ class _OptimizerPlan:
         path, builder = join(self._name, f"state.{key}"), self._builder
         present = self._optimizer.state.get(weight, {})
         on_device = bool(group.get("fused") or group.get("capturable"))
+        splits = self._plan.state.splits
+        splits.follow(path, self._weights.name_of(weight))
+        local = splits.of(path)
 
         def allocate(name: str, shape: tuple[int, ...], dtype: torch.dtype, _like: Any) -> Tensor:
             if name.endswith(_LIKE_THE_WEIGHT) and _is_builtin(self._optimizer):
                 self._plan.compare(name, shape, weight.dtype, weight)
-            old = present.get(name[len(path) + 1 :])
+            old, shape = present.get(name[len(path) + 1 :]), splits.local_shape(name, shape)
             if isinstance(old, Tensor) and old.shape == shape and old.dtype == dtype:
                 return old
-            return _new_state(weight, shape, dtype, on_device or not name.endswith(_HOST_SCALARS))
+            new = _new_state(weight, shape, dtype, on_device or not name.endswith(_HOST_SCALARS))
+            return new.zero_() if local else new  # a load leaves padding as it is
+
+        # The state of a flat buffer is stored as a dict of tensors, and is one tensor here.
+        for entry in (self._stored.keys(path) or ()) if local and local.flat else ():
+            name = join(path, entry)
+            keys = self._stored.keys(name)
+            if keys and (info := self._stored.tensor(join(name, keys[0]))):
+                builder.ready[name] = allocate(name, weight.shape, dtype_of(info), None)
+                self._plan.state.add(name, builder.ready[name])
 
         builder.allocate, dropped = allocate, len(builder.dropped)
         later = builder.build(path)

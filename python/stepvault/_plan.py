@@ -61,9 +61,18 @@ class Plan:
             f"store.read(path={name!r}) gives for each old rank"
         )
 
+    def follow(self, name: str, parameter: Tensor | str | None) -> None:
+        """The entry `name` is split over ranks like `parameter`."""
+        follow = self.state.splits.follow
+        if isinstance(parameter, Tensor):
+            self.optimizers.insert(0, lambda weights: follow(name, weights.name_of(parameter)))
+        else:
+            follow(name, parameter)
+
     def compare(self, name: str, shape: tuple[int, ...], dtype: torch.dtype, wanted: Any) -> bool:
         """Whether the tensor `wanted` has this stored shape and type. If not, that is a problem."""
-        fits = bool(wanted.shape == shape and wanted.dtype == dtype)
+        held = self.state.splits.local_shape(name, shape)
+        fits = bool(wanted.shape == held and wanted.dtype == dtype)
         if not fits:
             self.problems.append(
                 f"{name!r} is {dtype} {list(shape)} in the checkpoint, "
@@ -96,11 +105,12 @@ class Plan:
         for name, tensor in self.targets.items():
             if info := self.stored.contents.find(name):
                 self.compare(name, shape_of(info), dtype_of(info), tensor)
-            else:
+            elif not (self.state.splits.of(name) and self.stored.under(name)):  # a flat buffer
                 self.missing(name)
         if not self.partial and self.ranks == 1:
             asked = {*self.targets, *self.state.names, *self._refused}
-            asked.update(name for refused in self._refused for name in self.stored.under(refused))
+            roots = (*self._refused, *self.state.splits.locals)
+            asked.update(name for root in roots for name in self.stored.under(root))
             for name in self.stored.tensor_names():
                 if name not in asked and not name.endswith(TREE):
                     self.extra(name)

@@ -14,13 +14,13 @@ from . import _leaves, _tree
 from ._build import NOTHING, Builder, Later, allocate_on_cpu
 from ._dtensor import is_dtensor, local_of
 from ._dtypes import PLAIN, Label
-from ._modules import ModuleState
 from ._objects import Access, access_to, call_user, tagged_label
 from ._optimizers import plan_optimizer
 from ._plan import Plan
 from ._state import ORDINARY, refusal
 from ._tree import join
 from .errors import InvalidError
+from .layout import Parallel, Split, module_state
 from .wrappers import Tagged
 
 _CONTAINERS = (dict, list, tuple, deque)
@@ -55,11 +55,14 @@ class _Restorer:
             return self._per_rank(name, item, label, depth)
         if isinstance(item, Tensor | np.ndarray):
             self._target(name, item, label)
+        elif isinstance(item, Split):
+            self._target(name, item.register(name, self._plan.state.splits), label)
         elif isinstance(item, Tagged):
+            self._plan.follow(name, item.parameter)
             later = self.visit(name, item.value, tagged_label(item, label, None), depth + 1)
             if later:
                 self._plan.actions.append(lambda: setattr(item, "value", later()))
-        elif isinstance(item, nn.Module):
+        elif isinstance(item, nn.Module | Parallel):
             self._module(name, item, label, depth)
         elif isinstance(item, Optimizer):
             builder, plan = self._builder, self._plan
@@ -161,8 +164,8 @@ class _Restorer:
         self._plan.actions.append(lambda: _refill(item, later()))
         return None
 
-    def _module(self, name: str, item: nn.Module, label: Label, depth: int) -> None:
-        module: ModuleState = call_user(name, ModuleState, item)
+    def _module(self, name: str, item: nn.Module | Parallel, label: Label, depth: int) -> None:
+        module = call_user(name, module_state, item, name, self._plan.state.splits)
         self._plan.module_names.append(name)
         entries = module.entries
         for key, entry in entries.items():
@@ -171,9 +174,7 @@ class _Restorer:
                 entries[key] = None
         self._mapping(name, entries, dict(zip(entries, module.names, strict=True)), label, depth)
         if module.needs_load_call():
-            self._plan.actions.append(
-                lambda: call_user(name, module.module.load_state_dict, entries)
-            )
+            self._plan.actions.append(lambda: call_user(name, module.load))
 
     def _object(self, name: str, access: Access) -> None:
         # Asking a data loader would start its workers.
@@ -228,7 +229,9 @@ def _holds_targets(item: Any, depth: int) -> bool:
     if isinstance(item, _CONTAINERS) and depth <= _tree.MAX_DEPTH:
         children = item.values() if isinstance(item, dict) else item
         return any(type(c) not in (int, float) and _holds_targets(c, depth + 1) for c in children)
-    return isinstance(item, (Tensor, np.ndarray, Tagged, *_CONTAINERS)) or bool(access_to(item))
+    return isinstance(item, (Tensor, np.ndarray, Tagged, Split, Parallel, *_CONTAINERS)) or bool(
+        access_to(item)
+    )
 
 
 def _require_plain(name: str, item: Any) -> None:

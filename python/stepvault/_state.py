@@ -10,6 +10,7 @@ from torch import Tensor
 from . import _dtensor
 from ._dtypes import DTYPE_CODES, PLAIN, ROLE_CODES, Label
 from ._native import CData, c_text, check, ffi, lib
+from ._splits import Local, Splits
 from ._staging import Staging
 from ._table import Table
 from .errors import InvalidError
@@ -25,6 +26,7 @@ class State:
     def __init__(self, loading: bool = False) -> None:
         self.loading = loading
         self.staging = Staging()
+        self.splits = Splits()
         self.names: list[str] = []
         self.tensors: list[Tensor] = []
         self._labels: list[Label] = []
@@ -36,13 +38,13 @@ class State:
         self.deferred_rows: list[int] = []
 
     def add(self, name: str, tensor: Tensor, label: Label = PLAIN) -> None:
-        """Adds a whole tensor, or this rank's part of a DTensor."""
+        """Adds a whole tensor, or this rank's part of a DTensor or of one listed in `splits`."""
         if type(tensor) not in ORDINARY and _dtensor.is_dtensor(tensor):
             self._add_dtensor(name, tensor, label)
+        elif self.splits.locals and (local := self.splits.claim(name, tensor)):
+            self._add_local(name, tensor, label, local)
         else:
-            self.tensors.append(self.addressable(name, tensor))
-            self.names.append(name)
-            self._labels.append(label)
+            self._add_row(name, tensor, label)
 
     def add_box(
         self, name: str, box: Tensor, label: Label, shape: Sequence[int], offset: Sequence[int]
@@ -50,7 +52,7 @@ class State:
         """Adds `box` as the part at `offset` of a logical tensor of `shape`."""
         if not box.dim() == len(shape) == len(offset):
             raise refusal(name, f"a part has {box.dim()} axes, and the whole {len(shape)}")
-        self.add(name, box, label)
+        self._add_row(name, box, label)
         self._boxes[len(self.names) - 1] = shape, offset
 
     def set(self, name: str, value: Value, label: Label = PLAIN) -> None:
@@ -69,6 +71,22 @@ class State:
         if tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg():
             return tensor
         return self.staging.stage(tensor)
+
+    def _add_row(self, name: str, tensor: Tensor, label: Label) -> None:
+        self.tensors.append(self.addressable(name, tensor))
+        self.names.append(name)
+        self._labels.append(label)
+
+    def _add_local(self, name: str, tensor: Tensor, label: Label, local: Local) -> None:
+        if label.per_rank:
+            raise refusal(name, "it is split over ranks, so it is not per-rank")
+        for part, box in local.boxes(self.addressable(name, tensor)):
+            suffix, shape, rule = part.whole
+            own = label._replace(
+                layout=rule, parameter=label.parameter and label.parameter + suffix
+            )
+            if self.loading or not part.load_only:
+                self.add_box(name + suffix, box, own, shape, part.offset)
 
     def _add_dtensor(self, name: str, tensor: Tensor, label: Label) -> None:
         try:

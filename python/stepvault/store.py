@@ -1,7 +1,7 @@
 """The Store: saving, loading and the history of a training run."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self, SupportsFloat
 
 import torch.distributed as dist
@@ -14,11 +14,13 @@ from ._group import default_group
 from ._native import check, ffi, lib
 from ._plan import Plan
 from ._restore import restore
-from ._session import DEFAULT_TIMEOUT_S, Ref, Session
+from ._session import DEFAULT_TIMEOUT_S, Ref, Session, encode_ref
 from ._state import State
 from ._stored import Stored
 from .checkpoint import Checkpoint, from_summary
 from .errors import InvalidError
+from .grid import Grid, whole
+from .layout import Rules, parse_rules
 from .pending import Pending
 
 
@@ -136,6 +138,30 @@ class Store:
                 checkpoints.append(from_summary(item[0].summary))
         self._session.signals.issue_warnings()
         return checkpoints
+
+    def reshard(
+        self,
+        ref: Ref = "latest",
+        *,
+        zero: int = 0,
+        rules: Rules | None = None,
+        dry_run: bool = False,
+        **degrees: Any,
+    ) -> tuple[Checkpoint | None, Sequence[int]]:
+        """Commits a copy of `ref` that is cut for `degrees`, which are those of a layout.Grid, and
+        becomes `latest`. `rules` come before the recorded ones. One rank calls it.
+
+        Returns the copy, or None after a dry run, and the bytes that each rank would load.
+        """
+        grid, out = Grid(**degrees, rank=0), ffi.new("sv_checkpoint **")
+        options = ffi.new("sv_reshard_options *", {"grid": grid.handle[0], "dry_run": dry_run})
+        options.zero = whole(zero, "zero")
+        options.ref = _ref = ffi.from_buffer(encode_ref(ref))
+        options.rules = _rules = ffi.NULL if rules is None else parse_rules(rules)
+        options.rank_bytes = sizes = ffi.new("uint64_t[]", grid.dp * grid.tp * grid.pp)
+        self._session.call(lib.sv_reshard, options, out)
+        with ffi.gc(out[0], lib.sv_checkpoint_free):
+            return from_summary(lib.sv_checkpoint_summary(out[0])) if out[0] else None, list(sizes)
 
     def wait(self) -> None:
         """Waits for a pending save, and raises its error unless `result()` has."""
