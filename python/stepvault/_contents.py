@@ -8,7 +8,7 @@ import torch
 
 from ._dtypes import DTYPES
 from ._native import CData, check, ffi, lib, new_handle, text
-from ._state import State, Value
+from ._state import State
 from .checkpoint import Checkpoint, from_summary
 
 
@@ -39,7 +39,7 @@ class Contents:
             copies.setdefault(text(info.value.name), []).append(info)
         return copies
 
-    def value(self, name: str) -> Value:
+    def value(self, name: str) -> Any:
         """This rank's copy."""
         value = ffi.new("sv_value *")
         check(lib.sv_checkpoint_get(self.handle, name.encode(), value))

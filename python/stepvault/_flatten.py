@@ -281,7 +281,8 @@ def _owners(
     optimizer: Optimizer, packed: dict[str, Any], weights: Weights
 ) -> dict[Any, tuple[Any, str | None]]:
     """For each number in the optimizer's state_dict, its key and the name of its weight."""
-    numbers, given_names, names = [], [], []
+    numbers, given_names = [], []
+    names: list[str | None] = []
     for group, live in zip(packed["param_groups"], optimizer.param_groups, strict=True):
         numbers += group["params"]
         given_names += group.get("param_names", group["params"])

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from ._native import Callbacks, CData, ffi
 from .errors import GroupError, InvalidError
@@ -25,7 +26,7 @@ class Group:
         if not isinstance(group, dist.ProcessGroup):
             raise InvalidError(f"group must be a process group with this rank in it, not {group!r}")
         self.rank, self.size = group.rank(), group.size()
-        self._rendezvous: dist.Store | None = group.get_group_store()
+        self._rendezvous: Store | None = group.get_group_store()
         self._timeout = timedelta(seconds=timeout_s)
         self._gloo: dist.ProcessGroupGloo | None = None
 
@@ -45,7 +46,7 @@ class Group:
         rendezvous, self._rendezvous = self._rendezvous, None
         try:
             serial = rendezvous.add(f"stepvault/connections/{self.rank}", 1)
-            keys = dist.PrefixStore(f"stepvault/{serial}/", rendezvous)
+            keys = PrefixStore(f"stepvault/{serial}/", rendezvous)
             self._gloo = dist.ProcessGroupGloo(keys, self.rank, self.size, self._timeout)
         except RuntimeError as cause:
             raise GroupError(

@@ -28,9 +28,10 @@ class Access(NamedTuple):
 
 
 def access_to(item: Any) -> Access | None:
-    if isinstance(item, torch.Generator | np.random.RandomState):
-        legacy = {"legacy": False} if isinstance(item, np.random.RandomState) else {}
-        return Access("rng", lambda: item.get_state(**legacy), item.set_state)
+    if isinstance(item, torch.Generator):
+        return Access("rng", item.get_state, item.set_state)
+    if isinstance(item, np.random.RandomState):
+        return Access("rng", lambda: item.get_state(legacy=False), item.set_state)
     if isinstance(item, random.Random):
         return Access("rng", item.getstate, item.setstate)
     if isinstance(item, np.random.Generator):

@@ -223,7 +223,8 @@ def _has_own_loading(optimizer: Optimizer) -> bool:
 
 def _is_scheduled(key: str, settings: dict[str, Later]) -> bool:
     """Whether the key is expected to have moved on from the value in the code."""
-    return key == "lr" or (key in ("betas", "momentum") and "max_momentum" in settings)
+    marker = {"lr": "initial_lr", "betas": "max_momentum", "momentum": "max_momentum"}.get(key)
+    return marker in settings
 
 
 def _differ(old: Any, new: Any) -> bool:

@@ -71,9 +71,9 @@ class Overlap:
         self._counted, self._memory = [], []
         if changed.any():
             raise InvalidError(
-                f"{self._names[changed.argmax()]!r} ({changed.sum()} tensors in all) changed before "
-                "it was copied, so nothing was saved. With overlap=, only optimizer.step() may "
-                "change the optimizer's tensors; before anything else does, call "
+                f"{self._names[changed.argmax()]!r} ({changed.sum()} tensors in all) changed "
+                "before it was copied, so nothing was saved. With overlap=, only optimizer.step() "
+                "may change the optimizer's tensors; before anything else does, call "
                 "pending.wait_copied()."
             )
 

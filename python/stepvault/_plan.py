@@ -101,7 +101,7 @@ class Plan:
             action()
 
     def raise_problems(self) -> None:
-        """Tensors are the library's to check, but it will not be asked, and the list is to be whole."""
+        """Adds what the library would say of the tensors, so that the list is whole."""
         for name, tensor in self.targets.items():
             if info := self.stored.contents.find(name):
                 self.compare(name, shape_of(info), dtype_of(info), tensor)

@@ -24,6 +24,7 @@ TREE = "__tree__"
 MAX_DEPTH = 100
 _VERSION = 1
 
+FACTORIES = {"None": None, **{kind.__name__: kind for kind in (list, dict, set, int, float, str)}}
 MAPPINGS: dict[str, Callable[..., dict[Any, Any]]] = {
     "dict": dict,
     "OrderedDict": OrderedDict,
@@ -40,7 +41,6 @@ SEQUENCES: dict[str, Callable[..., Any]] = {
 }
 MAPPING_TYPES = frozenset({dict, OrderedDict, Counter, defaultdict})
 SEQUENCE_TYPES = frozenset({list, tuple, set, frozenset, deque, torch.Size})
-FACTORIES = {"None": None, **{kind.__name__: kind for kind in (list, dict, set, int, float, str)}}
 
 
 @dataclass

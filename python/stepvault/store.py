@@ -50,7 +50,7 @@ class Store:
                 f"timeout={timeout} must be above 0, and threads={threads} not below"
             )
         self.location = os.fspath(location)
-        self._open = lambda ranks: Session(
+        self._open: Callable[[dist.ProcessGroup | None], Session] = lambda ranks: Session(
             location, ranks, timeout_s=timeout, engine=engine, threads=threads
         )
         if distributed and group is None:
@@ -116,7 +116,7 @@ class Store:
         return self._load(state, None, partial, keep_hyperparameters)
 
     def read(self, ref: Ref = "latest", *, path: str = "") -> Any:
-        """The saved state, or its entry `path`, with whole tensors on the CPU. One rank may call it.
+        """The saved state, or its entry `path`, with whole tensors on the CPU. Not collective.
 
         An object comes back as its state_dict. A per-rank entry is this rank's or, if the save had
         another number of ranks, a dict from each of those ranks to its copy.
