@@ -1,0 +1,151 @@
+"""Turns a DCP save plan into a State, with the names, roles and tree that a Store would give."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
+
+from . import _leaves, _tree
+from ._dtypes import PLAIN, Label
+from ._flatten import flatten, state_role
+from ._state import State, Value, refusal
+from .errors import InvalidError
+
+Path: TypeAlias = tuple[str | int, ...]  # an int is a place in a list
+
+# Stands in the tree for a tensor, or for a value that another rank writes.
+_ELSEWHERE = torch.empty(0, device="cpu")
+_GROUPS = re.compile(r"(|.*?\.)param_groups\.")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+
+
+def fill(state: State, plan: SavePlan, planner: SavePlanner) -> None:
+    paths = _paths(plan)
+    labels, values = _labels(paths), {}
+    for item in plan.items:
+        name, data = item.index.fqn, planner.resolve_data(item)
+        if isinstance(data, Tensor):
+            _add_part(state, item, data, labels.get(name, PLAIN))
+        else:
+            values[name] = _unpickle(name, data)
+    flatten(_nest(paths, values), _Labeller(state, labels))
+    for name, value in values.items():
+        _require_plain(name, value)
+
+
+class _Labeller(State):
+    """Passes on to another State what `flatten` finds, less the stand-ins."""
+
+    def __init__(self, target: State, labels: Mapping[str, Label]) -> None:
+        super().__init__()
+        self._target, self._label_of = target, labels
+
+    def add(self, name: str, tensor: Tensor, label: Label = PLAIN) -> None:
+        if tensor is not _ELSEWHERE:
+            self._target.add(name, tensor, self._label(name, label))
+
+    def set(self, name: str, value: Value, label: Label = PLAIN) -> None:
+        self._target.set(name, value, self._label(name, label))
+
+    def _label(self, name: str, default: Label) -> Label:
+        """An item of a tuple, such as Adam's betas, goes with the tuple."""
+        return self._label_of.get(name) or self._label_of.get(name.rpartition(".")[0], default)
+
+
+def _add_part(state: State, item: WriteItem, data: Tensor, label: Label) -> None:
+    name, about = item.index.fqn, item.tensor_data
+    if about is None or data.shape != about.chunk.sizes:
+        raise refusal(name, f"the planner gave a tensor of shape {list(data.shape)} unplanned")
+    if data.shape == about.size:
+        state.add(name, data, label)
+    else:
+        offset = about.chunk.offsets if data.numel() else [0] * data.dim()
+        state.add_box(name, data, label, about.size, offset)
+
+
+def _unpickle(name: str, data: Any) -> Any:
+    """The planner pickled this a moment ago, in this process."""
+    try:
+        data.seek(0)
+        return torch.load(data, weights_only=False)
+    except Exception as cause:
+        raise refusal(name, f"the planner did not serialise it with torch.save: {cause}") from cause
+
+
+def _require_plain(name: str, item: Any) -> None:
+    """`flatten` stores an object's state_dict, which DCP would load in place of the object."""
+    if type(item) in _tree.MAPPING_TYPES | _tree.SEQUENCE_TYPES:
+        for child in item.values() if isinstance(item, dict) else item:
+            _require_plain(name, child)
+    elif not isinstance(item, Tensor):
+        try:
+            _leaves.encode(item, inline=False)
+        except InvalidError:
+            raise refusal(
+                name,
+                f"DCP would pickle this {type(item).__name__}. Put its state there, move it to "
+                "the top level of the state, or use stepvault.Store.",
+            ) from None
+
+
+def _paths(plan: SavePlan) -> dict[str, Path]:
+    given = plan.planner_data or {}
+    if not isinstance(given, dict) or not all(type(path) is tuple for path in given.values()):
+        raise InvalidError(
+            "the planner's planner_data is not DefaultSavePlanner's map of paths, so it cannot be "
+            "stored without pickle. Put what it holds in the state."
+        )
+    paths = {name: path for name, path in given.items() if ".".join(map(str, path)) == name}
+    return paths | {i.index.fqn: (i.index.fqn,) for i in plan.items if i.index.fqn not in paths}
+
+
+def _labels(names: Collection[str]) -> dict[str, Label]:
+    """An optimizer shows as `param_groups` beside `state.PARAMETER.KEY`."""
+    prefixes = {found[1] for name in names if (found := _GROUPS.match(name))}
+    owners = dict.fromkeys(name.partition(".")[0] + "." for name in names)
+    homes = sorted(owners, key=lambda owner: owner != "model.")[:64]
+    labels = {}
+    for prefix in prefixes:
+        for name in names:
+            if name.startswith(f"{prefix}param_groups."):
+                labels[name] = Label("optimizer")
+            elif name.startswith(f"{prefix}state."):
+                parameter, _, key = name.removeprefix(f"{prefix}state.").rpartition(".")
+                weights = [parameter, *(home + parameter for home in homes)]
+                found_weights = [weight for weight in weights if weight in names]
+                # Beside "model", an average of it has the same keys.
+                if found_weights[1:] and not found_weights[0].startswith("model."):
+                    found_weights = []
+                labels[name] = Label(state_role(key), next(iter(found_weights), None))
+                labels.update(dict.fromkeys(found_weights[:1], Label("weight")))
+    return labels
+
+
+class _Branch(dict[str | int, Any]):
+    pass
+
+
+def _nest(paths: Mapping[str, Path], values: Mapping[str, Any]) -> Any:
+    root = _Branch()
+    for name, path in paths.items():
+        branch = root
+        for key in path[:-1]:
+            branch = branch.setdefault(key, _Branch())
+        branch[path[-1]] = values.get(name, _ELSEWHERE)
+    return _containers(root)
+
+
+def _containers(branch: Any) -> Any:
+    if not isinstance(branch, _Branch):
+        return branch
+    children = {key: _containers(child) for key, child in branch.items()}
+    if places := [key for key in children if isinstance(key, int)]:
+        # A gap is an empty dict, of which DCP keeps nothing.
+        return [children.get(place, {}) for place in range(max(places) + 1)]
+    # DCP has made every key a string. Optimizers and schedulers have dicts keyed by numbers.
+    if all(_INTEGER.fullmatch(str(key)) for key in children):
+        return {int(key): child for key, child in children.items()}
+    return children
