@@ -21,7 +21,8 @@ uint32_t sv_leaf_size(uint32_t chunk_bytes, uint32_t leaf) {
 }
 
 static sv_leaves leaves_between(uint64_t first_byte, uint64_t last_byte) {
-    return UINT64_MAX << first_byte / SV_LEAF_BYTES & UINT64_MAX >> (63 - last_byte / SV_LEAF_BYTES);
+    return UINT64_MAX << first_byte / SV_LEAF_BYTES &
+           UINT64_MAX >> (63 - last_byte / SV_LEAF_BYTES);
 }
 
 sv_leaves sv_all_leaves(uint32_t chunk_bytes) {
@@ -103,8 +104,8 @@ sv_leaves sv_chunk_leaves_for(const sv_box *chunk, size_t element_bytes, const s
         uint64_t last[SV_MAX_DIMS];
         for (uint32_t axis = 0; axis < part.common.ndim; axis++)
             last[axis] = part.common.offset[axis] + part.common.extent[axis] - 1;
-        leaves |= leaves_between(part.first_byte,
-                                 part.strip_start + sv_box_position(&part.strip, last) * element_bytes);
+        leaves |= leaves_between(
+            part.first_byte, part.strip_start + sv_box_position(&part.strip, last) * element_bytes);
     }
     return leaves;
 }
@@ -162,8 +163,9 @@ void sv_chunk_scatter(const sv_box *chunk, size_t element_bytes, const uint8_t *
             continue;
         const uint8_t *first = locate(bytes, present, part.first_byte);
         if (by_rows) {
-            segments[count++] = (segment){first, part.common.extent[layout.axis] * layout.cell_bytes,
-                                          part.strip.extent[layout.axis] * layout.cell_bytes};
+            segments[count++] =
+                (segment){first, part.common.extent[layout.axis] * layout.cell_bytes,
+                          part.strip.extent[layout.axis] * layout.cell_bytes};
             continue;
         }
         sv_strided from;

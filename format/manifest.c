@@ -54,7 +54,8 @@ static void put_tensor(sv_buffer *out, const sv_stored_tensor *stored) {
     sv_put_uint(out, stored->info.piece_count);
     for (size_t i = 0; i < stored->info.piece_count; i++) {
         const sv_piece *piece = &stored->pieces[i];
-        sv_put_uint(out, (piece->alternate ? PIECE_ALTERNATE : 0) | (piece->zeros ? PIECE_ZEROS : 0));
+        sv_put_uint(out,
+                    (piece->alternate ? PIECE_ALTERNATE : 0) | (piece->zeros ? PIECE_ZEROS : 0));
         for (uint32_t bound = 0; bound < 2 * tensor->ndim; bound++)
             sv_put_uint(out, piece->bounds[bound]);
         put_holders(out, piece->holders, piece->holder_count);
@@ -149,7 +150,8 @@ static sv_value_info take_value(decoder *d) {
     info.holder_count = take_holders(d, &info.holders);
     value->type = (sv_value_type)sv_take_uint(&d->in, SV_VALUE_BYTES);
     if (value->type == SV_VALUE_BOOL || value->type == SV_VALUE_INT) {
-        value->integer = (int64_t)sv_take_uint(&d->in, value->type == SV_VALUE_INT ? UINT64_MAX : 1);
+        value->integer =
+            (int64_t)sv_take_uint(&d->in, value->type == SV_VALUE_INT ? UINT64_MAX : 1);
     } else if (value->type == SV_VALUE_FLOAT) {
         value->real = sv_take_real(&d->in);
     } else if (value->type != SV_VALUE_NULL) {
@@ -235,13 +237,24 @@ static sv_status take_lists(decoder *d) {
     return SV_OK;
 }
 
+static sv_status take_lineage(sv_cursor *in, sv_manifest *manifest) {
+    *manifest = (sv_manifest){0};
+    SV_TRY(sv_take_preamble(in, ROOT_MAGIC));
+    manifest->step = (int64_t)sv_take_uint(in, INT64_MAX);
+    sv_take_bytes(in, &manifest->parent, sizeof manifest->parent);
+    manifest->generation = sv_take_uint(in, INT64_MAX);
+    return SV_OK;
+}
+
+uint64_t sv_manifest_next_generation(sv_view parent) {
+    sv_cursor in = sv_cursor_over(parent);
+    sv_manifest start;
+    return parent.size > 0 && take_lineage(&in, &start) == SV_OK ? start.generation + 1 : 0;
+}
+
 sv_status sv_manifest_decode(sv_view bytes, sv_manifest *manifest) {
     decoder d = {.in = sv_cursor_over(bytes), .manifest = manifest};
-    *manifest = (sv_manifest){0};
-    SV_TRY(sv_take_preamble(&d.in, ROOT_MAGIC));
-    manifest->step = (int64_t)sv_take_uint(&d.in, INT64_MAX);
-    sv_take_bytes(&d.in, &manifest->parent, sizeof manifest->parent);
-    manifest->generation = sv_take_uint(&d.in, INT64_MAX);
+    SV_TRY(take_lineage(&d.in, manifest));
     manifest->ranks = (uint32_t)sv_take_uint(&d.in, SV_MAX_RANKS);
     d.in.failed |= manifest->ranks == 0;
     SV_TRY(take_lists(&d));
@@ -260,8 +273,8 @@ static sv_status check_tensor(const sv_manifest *manifest, const sv_stored_tenso
             return sv_fail(SV_ERR_INVALID, "a piece names a part that does not exist");
         if (!piece->alternate)
             boxes[count++] = piece->bounds;
-        else if (i == 0 || memcmp(piece->bounds, piece[-1].bounds,
-                                  2 * sizeof(uint64_t) * tensor->ndim) != 0)
+        else if (i == 0 ||
+                 memcmp(piece->bounds, piece[-1].bounds, 2 * sizeof(uint64_t) * tensor->ndim) != 0)
             return sv_fail(SV_ERR_INVALID, "an alternate piece follows no piece of the same box");
     }
     return sv_cover_check(tensor->ndim, tensor->shape, boxes, count);

@@ -28,7 +28,7 @@ typedef struct sv_stored_tensor {
 typedef struct sv_manifest {
     int64_t step;
     sv_digest parent;    /* zeros if there is none */
-    uint64_t generation; /* how many ancestors it has */
+    uint64_t generation; /* one more than its parent's, if that could be read; else 0 */
     uint32_t ranks;
     SV_ARRAY(sv_metric) metrics;
     SV_ARRAY(sv_value_info) values;
@@ -43,6 +43,8 @@ sv_status sv_manifest_decode(sv_view bytes, sv_manifest *manifest);
 /* Checks that each tensor's pieces cover it exactly, and that each names a part. */
 sv_status sv_manifest_check(const sv_manifest *manifest);
 void sv_manifest_free(sv_manifest *manifest);
+/* The generation of a child of this encoded root; 0 if it is empty. */
+uint64_t sv_manifest_next_generation(sv_view parent);
 
 void sv_put_health(sv_buffer *out, const sv_health *health);
 sv_health sv_take_health(sv_cursor *in);

@@ -23,9 +23,9 @@ uint32_t sv_record_encode(sv_dtype dtype, const uint8_t *bytes, uint32_t chunk_b
     sv_encoder encoder = {.dtype = dtype};
     for (size_t leaf = 0; leaf < count; leaf++) {
         uint8_t codec;
-        uint32_t size = (uint32_t)sv_leaf_encode(&encoder, bytes + leaf * SV_LEAF_BYTES,
-                                                 sv_leaf_size(chunk_bytes, (uint32_t)leaf),
-                                                 out + used, &codec);
+        uint32_t size =
+            (uint32_t)sv_leaf_encode(&encoder, bytes + leaf * SV_LEAF_BYTES,
+                                     sv_leaf_size(chunk_bytes, (uint32_t)leaf), out + used, &codec);
         uint32_t word = (uint32_t)codec << CODEC_SHIFT | size;
         memcpy(out + leaf * WORD_BYTES, &word, WORD_BYTES);
         used += size;

@@ -16,7 +16,8 @@ void sv_strided_dense(sv_strided *memory, const void *data, const sv_box *box,
 
 void sv_strided_narrow(sv_strided *memory, const sv_box *outer, const sv_box *inner) {
     for (uint32_t axis = 0; axis < outer->ndim; axis++)
-        memory->data += (int64_t)(inner->offset[axis] - outer->offset[axis]) * memory->strides[axis];
+        memory->data +=
+            (int64_t)(inner->offset[axis] - outer->offset[axis]) * memory->strides[axis];
 }
 
 /* The first axis of the longest run of bytes at the inner end of the box. */

@@ -1,0 +1,70 @@
+#include "store/crew.h"
+
+#include <signal.h>
+
+enum { BYTES_WORTH_A_THREAD = 2 << 20, PROGRESS_INTERVAL_MS = 100 };
+
+static _Thread_local bool thread_is_ours;
+
+void sv_thread_is_ours(void) {
+    thread_is_ours = true;
+}
+
+sv_status sv_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
+    sigset_t blocked;
+    sigset_t before;
+    (void)sigfillset(&blocked);
+    /* Faults must still reach the host's crash reporter. */
+    (void)sigdelset(&blocked, SIGSEGV);
+    (void)sigdelset(&blocked, SIGBUS);
+    (void)pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int number = pthread_create(thread, NULL, run, argument);
+    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return number == 0 ? SV_OK : sv_fail_errno(number, "cannot start a thread");
+}
+
+static void stop_on_failure(sv_crew *crew, sv_status status) {
+    if (status == SV_OK)
+        return;
+    (void)pthread_mutex_lock(&crew->lock);
+    sv_failure_keep(&crew->failure, status);
+    (void)pthread_mutex_unlock(&crew->lock);
+    crew->stopped = true;
+}
+
+bool sv_crew_advance(sv_crew *crew, uint64_t bytes) {
+    uint64_t done = atomic_fetch_add(&crew->done_bytes, bytes) + bytes;
+    const sv_options *options = &crew->store->options;
+    if (options->progress && !thread_is_ours && !crew->uninterruptible) {
+        int64_t now_ms = sv_monotonic_ms();
+        if (now_ms - crew->reported_ms >= PROGRESS_INTERVAL_MS) {
+            crew->reported_ms = now_ms;
+            if (!options->progress(options->context, done, crew->total_bytes))
+                stop_on_failure(crew, sv_fail(SV_ERR_CANCELLED, "cancelled"));
+        }
+    }
+    return !crew->stopped;
+}
+
+static void *run_worker(void *argument) {
+    sv_crew *crew = argument;
+    sv_thread_is_ours();
+    stop_on_failure(crew, crew->work(crew));
+    return NULL;
+}
+
+sv_status sv_crew_run(sv_crew *crew) {
+    uint64_t worthwhile = 1 + crew->total_bytes / BYTES_WORTH_A_THREAD;
+    crew->size = (unsigned)SV_MIN(crew->store->options.threads, worthwhile);
+
+    /* Fewer threads than hoped for still do the work. */
+    pthread_t threads[SV_MOST_THREADS];
+    unsigned started = 0;
+    while (started + 1 < crew->size &&
+           sv_thread_start(&threads[started], run_worker, crew) == SV_OK)
+        started++;
+    stop_on_failure(crew, crew->work(crew));
+    while (started > 0)
+        (void)pthread_join(threads[--started], NULL);
+    return sv_failure_raise(&crew->failure);
+}

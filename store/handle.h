@@ -1,0 +1,49 @@
+/* The store handle, as the rest of the library sees it. */
+#ifndef SV_STORE_HANDLE_H
+#define SV_STORE_HANDLE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stepvault/store.h>
+
+#include "format/part.h"
+#include "store/io/backend.h"
+#include "store/pages.h"
+#include "store/round.h"
+
+#define SV_MOST_THREADS 256
+
+struct sv_store {
+    char *location;
+    sv_backend *backend;
+    sv_options options;
+    int process;
+    atomic_uint_least64_t read_bytes, written_bytes;
+
+    pthread_mutex_t lock; /* of the next two */
+    struct sv_workspace *idle_workspaces;
+    SV_ARRAY(sv_nonce) damaged_packs;
+
+    /* The rest belongs to the collective call, or the background save, that is under way. */
+    sv_ranks ranks;
+    sv_pending *pending;
+    sv_pages snapshot;
+    size_t reported_drift_count;
+    /* The log's epoch when this job opened the store, or last loaded `latest`. */
+    uint64_t epoch;
+    /* After a resume that passed over `latest`: that commit, and the one that saves build on. */
+    uint64_t passed_over, resumed_from;
+};
+
+/* Every public call starts with this. */
+sv_status sv_store_usable(const sv_store *store);
+
+/* Passes this thread's error message on as a warning. */
+void sv_warn_of_error(const sv_store *store);
+#define sv_warn(store, ...) (sv_error_format(__VA_ARGS__), sv_warn_of_error(store))
+
+sv_status sv_nonce_new(sv_nonce *nonce);
+int64_t sv_wall_clock_ms(void);
+int64_t sv_monotonic_ms(void);
+
+#endif

@@ -1,0 +1,127 @@
+#include "store/save/dedup.h"
+
+#include <string.h>
+
+#include "store/fetch.h"
+#include "store/pack.h"
+
+enum { RECHECK_ALL_BYTES = 64 << 20, RECHECK_PERIOD = 8 };
+
+static sv_status usable_pack_size(sv_dedup *dedup, const sv_nonce *pack, uint64_t *size) {
+    size_t index;
+    SV_TRY(SV_RESERVE(&dedup->pack_sizes, 1));
+    SV_TRY(sv_table_add(&dedup->pack_names, (sv_key){pack, sizeof *pack, 0},
+                        dedup->pack_sizes.count, &index));
+    if (index == dedup->pack_sizes.count) {
+        sv_backend *backend = dedup->store->backend;
+        sv_file_info info;
+        if (index == 0)
+            SV_TRY(sv_packs_read_marks(dedup->store));
+        bool usable = !sv_pack_is_marked(dedup->store, pack) &&
+                      backend->stat(backend, sv_pack_name(pack).text, &info) == SV_OK;
+        SV_TRY(SV_PUSH(&dedup->pack_sizes, usable ? info.size : 0));
+    }
+    *size = dedup->pack_sizes.items[index];
+    return SV_OK;
+}
+
+static sv_status learn(sv_dedup *dedup, const sv_chunk_ref *chunk, bool inherited, size_t *index) {
+    sv_known_chunk known = {.ref = chunk, .inherited = inherited};
+    SV_TRY(SV_RESERVE(&dedup->known, 1));
+    SV_TRY(sv_table_add(&dedup->ids, (sv_key){&chunk->id, sizeof chunk->id, 0}, dedup->known.count,
+                        index));
+    if (*index == dedup->known.count)
+        return SV_PUSH(&dedup->known, known);
+    if (!dedup->known.items[*index].ref)
+        dedup->known.items[*index] = known;
+    return SV_OK;
+}
+
+sv_status sv_dedup_inherit(sv_dedup *dedup, sv_checkpoint *parent, const sv_tensor *tensor,
+                           const sv_block *block) {
+    const sv_stored_tensor *stored = sv_checkpoint_lookup(parent, tensor->name);
+    if (!stored || stored->info.tensor.ndim != tensor->ndim)
+        return SV_OK;
+    sv_box box;
+    sv_box_from_bounds(&box, block->ndim, block->bounds);
+    for (size_t i = 0; i < stored->info.piece_count; i++) {
+        sv_box common;
+        sv_box_from_bounds(&common, block->ndim, stored->pieces[i].bounds);
+        sv_piece_chunks chunks;
+        if (!sv_box_intersect(&common, &box, &common) ||
+            sv_checkpoint_chunks(parent, &stored->info.tensor, &stored->pieces[i], &chunks) !=
+                SV_OK)
+            continue;
+        for (uint64_t j = 0; j < chunks.cut.count; j++) {
+            const sv_chunk_ref *chunk = &chunks.refs[j];
+            uint64_t pack_size;
+            size_t index;
+            SV_TRY(usable_pack_size(dedup, &chunk->pack, &pack_size));
+            if (chunk->offset + chunk->record_bytes <= pack_size)
+                SV_TRY(learn(dedup, chunk, true, &index));
+        }
+    }
+    return SV_OK;
+}
+
+sv_status sv_dedup_find(sv_dedup *dedup, const sv_chunk_ref *chunk, size_t *index) {
+    SV_TRY(learn(dedup, chunk, false, index));
+    dedup->known.items[*index].reused = true;
+    return SV_OK;
+}
+
+static sv_status forget_pack(void *context, const sv_fetch *fetch) {
+    sv_dedup *dedup = context;
+    size_t pack = sv_table_find(&dedup->pack_names,
+                                (sv_key){&fetch->chunk->pack, sizeof fetch->chunk->pack, 0});
+    if (dedup->pack_sizes.items[pack] > 0) {
+        sv_error_prefix("an earlier checkpoint of %s is DAMAGED", dedup->store->location);
+        sv_error_append(". This save writes those chunks anew. Run: stepvault verify %s",
+                        dedup->store->location);
+        sv_warn_of_error(dedup->store);
+    }
+    dedup->pack_sizes.items[pack] = 0;
+    return SV_OK;
+}
+
+sv_status sv_dedup_recheck(sv_dedup *dedup, uint64_t generation, bool *found_damage) {
+    sv_known_chunk *known = dedup->known.items;
+    uint64_t reused_bytes = 0;
+    for (size_t i = 0; i < dedup->known.count; i++)
+        reused_bytes += known[i].inherited && known[i].reused ? known[i].ref->record_bytes : 0;
+    *found_damage = false;
+    if (reused_bytes == 0)
+        return SV_OK;
+
+    SV_ARRAY(sv_fetch) fetches = {0};
+    sv_status status = SV_OK;
+    for (size_t i = 0; i < dedup->known.count && status == SV_OK; i++) {
+        const sv_chunk_ref *chunk = known[i].ref;
+        /* By place, not by id, so that small neighbours are read together. */
+        uint64_t turn = chunk->offset / SV_CHUNK_BYTES + chunk->pack.bytes[0] + generation;
+        if (known[i].inherited && known[i].reused &&
+            (reused_bytes <= RECHECK_ALL_BYTES || turn % RECHECK_PERIOD == 0))
+            status = SV_PUSH(&fetches, (sv_fetch){chunk, sv_all_leaves(chunk->chunk_bytes), i});
+    }
+    if (status == SV_OK)
+        status = sv_fetch_all(dedup->store, fetches.items, fetches.count,
+                              &(sv_fetch_sink){.damaged = forget_pack, .context = dedup});
+    free(fetches.items);
+    for (size_t i = 0; i < dedup->known.count && status == SV_OK; i++) {
+        uint64_t pack_size = 1;
+        if (known[i].inherited)
+            status = usable_pack_size(dedup, &known[i].ref->pack, &pack_size);
+        if (pack_size == 0) {
+            known[i] = (sv_known_chunk){0};
+            *found_damage = true;
+        }
+    }
+    return status;
+}
+
+void sv_dedup_free(sv_dedup *dedup) {
+    sv_table_free(&dedup->ids);
+    sv_table_free(&dedup->pack_names);
+    free(dedup->known.items);
+    free(dedup->pack_sizes.items);
+}
