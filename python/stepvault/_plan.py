@@ -36,6 +36,7 @@ class Plan:
         self.stored, self.state, self.ranks, self.partial = stored, state, ranks, partial
         self.kept_hyperparameters = kept_hyperparameters
         self.warn = warn
+        self.checkpoint = stored.contents.summary
         self.targets: dict[str, Tensor] = {}
         self.labels: dict[str, Label] = {}  # of the targets that are per-rank
         self.module_names: list[str] = []
@@ -55,7 +56,7 @@ class Plan:
     def resized(self, name: str) -> None:
         self._refused.append(name)
         self.problems.append(
-            f"{name!r} is per-rank state of {self.stored.contents.summary.ranks} ranks, and this "
+            f"{name!r} is per-rank state of {self.checkpoint.ranks} ranks, and this "
             f"job has {self.ranks}. Run on as many ranks as before; or leave it out of the state "
             f"and pass partial=True, and then set it anew or divide up what "
             f"store.read(path={name!r}) gives for each old rank"
@@ -88,7 +89,7 @@ class Plan:
                 plan_optimizer(weights)
         self._settle_ties()
         if self.problems:
-            self.raise_problems()
+            raise self._mismatch()
         add, labels = self.state.add, self.labels
         for name, tensor in self.targets.items():
             if name in labels:
@@ -100,8 +101,16 @@ class Plan:
         for action in (*self.actions, *self.last_actions):
             action()
 
-    def raise_problems(self) -> None:
-        """Adds what the library would say of the tensors, so that the list is whole."""
+    def explain(self, stored: Stored, error: MismatchError) -> MismatchError:
+        """The library lists only the first few tensors that do not fit. This lists them all."""
+        self.stored = stored
+        whole = self._mismatch()
+        if self.problems and self.ranks == 1:
+            return whole
+        # Only the library knows about the other ranks.
+        return MismatchError(f"{error}\nOn this rank, {whole}") if self.problems else error
+
+    def _mismatch(self) -> MismatchError:
         for name, tensor in self.targets.items():
             if info := self.stored.contents.find(name):
                 self.compare(name, shape_of(info), dtype_of(info), tensor)
@@ -117,8 +126,8 @@ class Plan:
         lines = "".join(f"\n  {problem}" for problem in self.problems)
         if "\n  not in the state" in lines:
             lines += "\nTo load only a part of a checkpoint, pass partial=True."
-        step = self.stored.contents.summary.step
-        raise MismatchError(f"step {step} does not fit the state, so nothing was changed:{lines}")
+        step = self.checkpoint.step
+        return MismatchError(f"step {step} does not fit the state, so nothing was changed:{lines}")
 
     def _settle_ties(self) -> None:
         """Names that share memory need only one of them stored, as in Hugging Face files. If more

@@ -35,7 +35,7 @@ def restore(root: Any, plan: Plan, rank: int) -> None:
     if builder.dropped:
         more = f" and {len(builder.dropped) - 1} more entries" if builder.dropped[1:] else ""
         plan.warn(
-            f"step {plan.stored.contents.summary.step}: {builder.dropped[0]!r}{more} had been "
+            f"step {plan.checkpoint.step}: {builder.dropped[0]!r}{more} had been "
             "dropped from the checkpoint, and will start afresh"
         )
     plan.complete()
@@ -79,7 +79,7 @@ class _Restorer:
 
     def _per_rank(self, name: str, item: Any, label: Label, depth: int) -> Later | None:
         builder = self._builder
-        if self._stored.contents.summary.ranks != builder.ranks:
+        if self._plan.checkpoint.ranks != builder.ranks:
             self._plan.resized(name)
             return None
         inner = _Restorer(self._plan, builder.for_rank(name, builder.rank, builder.state))

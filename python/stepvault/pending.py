@@ -83,7 +83,7 @@ class Pending:
             with ffi.gc(handle, lib.sv_checkpoint_free):
                 self._outcome = from_summary(lib.sv_checkpoint_summary(handle))
         except Error as error:
-            self._outcome = type(error)(f"the background save of step {self.step} failed: {error}")
+            self._outcome = error
         lib.sv_pending_free(self._handle)
         self._overlap.release()
         self._borrowed = None

@@ -18,7 +18,7 @@ from ._session import DEFAULT_TIMEOUT_S, Ref, Session, encode_ref
 from ._state import State
 from ._stored import Stored
 from .checkpoint import Checkpoint, from_summary
-from .errors import InvalidError
+from .errors import InvalidError, MismatchError
 from .grid import Grid, whole
 from .layout import Rules, parse_rules
 from .pending import Pending
@@ -187,12 +187,22 @@ class Store:
         session = self._session
         kept = [kept] if isinstance(kept, str) else kept
 
+        plans: list[Plan] = []
+
         def make_plan(contents: Contents, state: State) -> Callable[[], None]:
             plan = Plan(Stored(contents), state, session.ranks, partial, kept, session.signals.warn)
+            plans.clear()
             restore(root, plan, session.rank)
+            plans.append(plan)
             return plan.apply
 
-        return session.load(ref, make_plan, partial)
+        try:
+            return session.load(ref, make_plan, partial)
+        except MismatchError as error:
+            if not plans:
+                raise
+            with session.open(plans[0].checkpoint) as contents:
+                raise plans[0].explain(Stored(contents), error) from None
 
 
 def _filler(root: Any, metrics: Mapping[str, SupportsFloat] | None) -> Callable[[State], None]:
