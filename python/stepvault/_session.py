@@ -21,7 +21,7 @@ from ._overlap import Overlap
 from ._signals import Signals
 from ._state import State
 from .checkpoint import Checkpoint, from_summary
-from .errors import Error, ForkedError, InvalidError
+from .errors import Error, ForkedError, InvalidError, StoreWarning
 from .pending import Pending
 
 Ref: TypeAlias = str | int | Checkpoint
@@ -198,8 +198,13 @@ class Session:
     @contextlib.contextmanager
     def _blocking(self) -> Iterator[None]:
         self.callbacks.raised.clear()
-        with self.signals.orderly_interrupt():
-            yield
+        try:
+            with self.signals.orderly_interrupt():
+                yield
+        except Error:
+            with contextlib.suppress(StoreWarning):  # made an error by a filter, it would hide this
+                self.signals.issue_warnings()
+            raise
         self.signals.issue_warnings()
 
     def _end_pending(self) -> Error | None:
