@@ -42,6 +42,8 @@ typedef struct cli_option {
     { "dry-run", CLI_FLAG, NULL, "say what would be done, and change nothing", false }
 #define CLI_OPTION_REF                                                                             \
     { "ref", CLI_TEXT, "REF", "the checkpoint (default: latest)", false }
+#define CLI_OPTION_ONLY                                                                            \
+    { "only", CLI_TEXT, "GLOB", "only tensors whose names match; may be repeated", true }
 
 typedef struct cli_call cli_call;
 
@@ -102,5 +104,7 @@ sv_status cli_open_store(cli_call *call, const char *location, unsigned flags);
 /* Sets call->store and call->checkpoint. A NULL `ref` is latest. */
 sv_status cli_open_checkpoint(cli_call *call, const char *location, const char *ref,
                               unsigned flags);
+/* --only, with warnings and progress going to the terminal. */
+sv_read_options cli_read_options(const cli_call *call);
 
 #endif

@@ -60,6 +60,10 @@ int main(int count, char **words) {
     cli_call call = {0};
     sv_status status = run(&call, count - 1, words + 1);
     report(&call, status);
+    if (call.checkpoint)
+        sv_checkpoint_free(call.checkpoint);
+    if (call.store)
+        report(&call, sv_store_close(call.store));
     cli_progress_clear();
     report(&call, flush_output());
     cli_free_arguments(&call);

@@ -1,0 +1,10 @@
+/* Everything that a checkpoint says about itself, as JSON. */
+#ifndef CLI_CHECKPOINT_JSON_H
+#define CLI_CHECKPOINT_JSON_H
+
+#include "output.h"
+
+/* Its summary, with "tensors" and "values". With `pieces`, each tensor lists its stored boxes. */
+json_t *cli_json_checkpoint(const sv_checkpoint *checkpoint, bool pieces);
+
+#endif
