@@ -70,7 +70,7 @@ sv_status sv_destination_open(const char *path, bool force, sv_destination *self
     if (strstr(path, "://"))
         return sv_fail(SV_ERR_INVALID, "cannot export to %s: it must be a local path", path);
     if (sv_has_suffix(path, SV_SAFETENSORS_SUFFIX)) {
-        self->file = sv_path_name(path);
+        self->file = sv_base_name(path);
         const char *folder = sv_path_folder(&self->arena, path);
         return folder ? open_folder(self, folder) : SV_ERR_NO_MEMORY;
     }

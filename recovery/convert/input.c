@@ -115,11 +115,11 @@ const char *sv_path_join(sv_arena *arena, const char *folder, const char *name) 
 }
 
 const char *sv_path_folder(sv_arena *arena, const char *path) {
-    size_t length = (size_t)(sv_path_name(path) - path);
+    size_t length = (size_t)(sv_base_name(path) - path);
     return length ? sv_arena_copy(arena, path, SV_MAX(length - 1, 1)) : ".";
 }
 
-const char *sv_path_name(const char *path) {
+const char *sv_base_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
 }

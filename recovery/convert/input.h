@@ -30,7 +30,7 @@ sv_status sv_parse_object(const char *text, const char *source, size_t flags, js
 /* These return NULL only when memory ran out. */
 const char *sv_path_join(sv_arena *arena, const char *folder, const char *name);
 const char *sv_path_folder(sv_arena *arena, const char *path);
-const char *sv_path_name(const char *path);
+const char *sv_base_name(const char *path);
 bool sv_starts_with(const char *text, const char *prefix);
 /* In any letter case. */
 bool sv_has_suffix(const char *text, const char *suffix);

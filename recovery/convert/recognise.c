@@ -54,7 +54,7 @@ static sv_status recognise_file(const char *path, sv_source_format *format) {
     bool pickle = start[0] == 0x80 && start[1] >= 2 && start[1] <= 5;
     /* The length of a safetensors header can start like either, but is never this large. */
     bool safetensors = memcmp(start + 4, "\0\0\0\0{", 5) == 0;
-    if (sv_has_suffix(path, ".distcp") || strcmp(sv_path_name(path), ".metadata") == 0)
+    if (sv_has_suffix(path, ".distcp") || strcmp(sv_base_name(path), ".metadata") == 0)
         *format = SV_SOURCE_DCP;
     else if (((zip || pickle) && !safetensors) || sv_has_suffix(path, ".bin.index.json"))
         *format = SV_SOURCE_TORCH;

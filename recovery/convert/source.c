@@ -187,7 +187,7 @@ sv_status sv_source_open(const char *path, sv_source *source) {
         SV_TRY(add_file(source, path));
     }
     /* A config that lies beside any other file may well belong to another model. */
-    bool is_model = given_folder || is_index || strcmp(sv_path_name(path), SV_MODEL_FILE) == 0;
+    bool is_model = given_folder || is_index || strcmp(sv_base_name(path), SV_MODEL_FILE) == 0;
     return is_model ? read_config(source, folder) : SV_OK;
 }
 
