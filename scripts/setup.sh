@@ -35,7 +35,7 @@ install_build_tools() {
 install_test_tools() {
     install_build_tools
     install_packages clang clang-tidy libclang-rt-dev libcmocka-dev git python3-dev python3-venv \
-        shellcheck
+        shellcheck fish groff-base zsh
 }
 
 # Leaves $venv with the pinned packages.

@@ -19,7 +19,9 @@ HARMS = {
 
 
 def readers(store, out):
-    return [[name, store] for name in ("log", "show", "digest", "verify")] + [["export", store, out]]
+    return [[name, store] for name in ("log", "show", "digest", "verify")] + [
+        ["export", store, out]
+    ]
 
 
 def largest_pack(store):
@@ -38,7 +40,9 @@ def test_what_is_no_store(sv, source, out, tmp_path):
         imports = [["import", source, place], ["import", source, place, "--dry-run"]]
         for arguments in readers(place, tmp_path / "exported") + imports:
             error = sv(*arguments, status=1).stderr
-            assert str(place) in error and ("store" in error.split(str(place))[-1] or "not a" in error)
+            assert str(place) in error and (
+                "store" in error.split(str(place))[-1] or "not a" in error
+            )
     assert os.listdir(out) == ["thesis.tex"]
 
 
