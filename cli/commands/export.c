@@ -113,8 +113,8 @@ const cli_command cli_command_export = {
             {"max-shard-size", CLI_BYTES, "SIZE", "of each file in a folder (default: 5GB)", false},
             {"config", CLI_PATH, "FILE", "for hf: the config.json, if not the checkpoint's", false},
             {"module", CLI_TEXT, "NAME",
-             "for hf: the model's key in the state, or . for all of it (default: model, if there "
-             "is such a key)",
+             "for hf: the model's key in the state, or . for all of it (default: told from the "
+             "names)",
              false},
             {"skip-damaged", CLI_FLAG, NULL,
              "export the intact tensors, list the others, and exit with 3 if there are any", false},

@@ -71,8 +71,8 @@ typedef struct sv_export_options {
     bool cast; /* round F64, F32, F16 and BF16 tensors to `dtype`, which is one of those four */
     sv_dtype dtype;
     const char *config_path; /* for SV_EXPORT_HF, in place of SV_VALUE_HF_CONFIG */
-    /* For SV_EXPORT_HF, the model's name in the state, or "." for the whole state. NULL takes
-     * "model" if the checkpoint's names say that this is right. */
+    /* For SV_EXPORT_HF, the model's name in the state, or "." for the whole state. NULL tells
+     * from the names, and fails if they leave doubt. */
     const char *module;
     bool force; /* replace files, once the new ones are durable */
     /* If set, damaged tensors are told of here and left out, and the rest is exported. */

@@ -20,11 +20,11 @@ typedef struct sv_destination {
 } sv_destination;
 
 /* Creates the folder if it is the destination, but not its parent. Close it either way. */
-sv_status sv_destination_open(const char *path, bool force, sv_destination *destination);
+sv_status sv_destination_open(const char *path, bool force, sv_destination *self);
 /* Plans a file, and fails if it exists. The one that loaders look for is added last. */
-sv_status sv_destination_add(sv_destination *destination, const char *name, const char **temporary);
-sv_status sv_destination_publish(sv_destination *destination);
+sv_status sv_destination_add(sv_destination *self, const char *name, const char **temporary);
+sv_status sv_destination_publish(sv_destination *self);
 /* Removes what was not published. */
-void sv_destination_close(sv_destination *destination);
+void sv_destination_close(sv_destination *self);
 
 #endif

@@ -21,30 +21,52 @@ static const char *inside(const char *name, const char *module) {
     return strncmp(name, module, length) == 0 && name[length] == '.' ? name + length + 1 : NULL;
 }
 
-/* "model." is the state's key in {"model": model, ...}, but also starts many models' own names. */
-static sv_status find_module(const sv_checkpoint *checkpoint, const sv_selection *selection,
-                             const char **module) {
-    const char *within = NULL, *outside = NULL, *metadata;
-    bool has_head = false;
+static bool is_model_alone(const sv_checkpoint *checkpoint, const sv_selection *selection) {
+    for (size_t i = 0; i < selection->count; i++)
+        if (sv_starts_with(selection->items[i].name, HEAD))
+            return true;
+    const char *metadata;
+    return sv_checkpoint_get_text(checkpoint, SV_VALUE_SAFETENSORS_METADATA, &metadata) == SV_OK;
+}
+
+/* USUAL_MODULE if the state has that key, and otherwise the key of the first weight. */
+static const char *likely_module(sv_selection *selection) {
+    const char *first = NULL;
     for (size_t i = 0; i < selection->count; i++) {
         const sv_item *item = &selection->items[i];
         if (inside(item->name, USUAL_MODULE))
-            within = item->name;
-        else if (sv_starts_with(item->name, HEAD))
-            has_head = true;
-        else if (has_model_role(item))
-            outside = item->name;
+            return USUAL_MODULE;
+        if (!first && has_model_role(item))
+            first = item->name;
     }
-    bool imported =
-        sv_checkpoint_get_text(checkpoint, SV_VALUE_SAFETENSORS_METADATA, &metadata) == SV_OK;
-    *module = imported || has_head || !within ? WHOLE_STATE : USUAL_MODULE;
-    if (!imported && !has_head && within && outside)
-        return sv_fail(
-            SV_ERR_INVALID,
-            "the checkpoint has weights both in \"" USUAL_MODULE
-            "\" and outside it, such as \"%s\". Say which are the model's: --module " USUAL_MODULE
-            ", or --module " WHOLE_STATE " for all",
-            outside);
+    return first ? sv_arena_copy(&selection->arena, first, strcspn(first, ".")) : WHOLE_STATE;
+}
+
+/* "model." is the state's key in {"model": model, ...}, but also starts many models' own names. A
+ * wrong guess would load as a model with random weights, so any doubt is an error. */
+static sv_status find_module(const sv_checkpoint *checkpoint, sv_selection *selection,
+                             const char **module) {
+    *module = WHOLE_STATE;
+    if (is_model_alone(checkpoint, selection))
+        return SV_OK;
+    const char *likely = likely_module(selection), *outsider = NULL, *nested_head = NULL;
+    if (!likely)
+        return SV_ERR_NO_MEMORY;
+    for (size_t i = 0; i < selection->count; i++) {
+        const sv_item *item = &selection->items[i];
+        if (has_model_role(item) && !inside(item->info->tensor.name, likely))
+            outsider = item->name;
+        if (strstr(item->name, "." HEAD))
+            nested_head = item->name;
+    }
+    if (!outsider && strcmp(likely, WHOLE_STATE) != 0)
+        *module = likely;
+    else if (nested_head || strcmp(likely, USUAL_MODULE) == 0)
+        return sv_fail(SV_ERR_INVALID,
+                       "cannot tell which part of the state is the model: \"%s\" may or may not "
+                       "belong to it. Give its key with --module, or --module " WHOLE_STATE
+                       " for the whole state",
+                       outsider ? outsider : nested_head);
     return SV_OK;
 }
 

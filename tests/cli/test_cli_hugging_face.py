@@ -84,7 +84,7 @@ def test_a_saved_model_keeps_its_names(sv, out, tmp_path, tied):
 
 
 @pytest.mark.parametrize("tied", [True, False])
-@pytest.mark.parametrize("form", ["training state", "state dicts", "model alone"])
+@pytest.mark.parametrize("form", ["training state", "another key", "state dicts", "model alone"])
 def test_the_model_of_a_training_state(sv, report, save, out, tmp_path, tied, form):
     model = llama(tied)
     optimizer = torch.optim.AdamW(model.parameters())
@@ -92,6 +92,7 @@ def test_the_model_of_a_training_state(sv, report, save, out, tmp_path, tied, fo
     optimizer.step()
     states = {
         "training state": {"model": model, "optim": optimizer},
+        "another key": {"optim": optimizer, "net": model},
         "state dicts": {"model": model.state_dict(), "optim": optimizer.state_dict()},
         "model alone": model.state_dict(),
     }
@@ -102,9 +103,10 @@ def test_the_model_of_a_training_state(sv, report, save, out, tmp_path, tied, fo
     assert_same_model(out, model)
 
 
-def test_two_models_need_a_choice(sv, save, out, tmp_path):
+@pytest.mark.parametrize("key", ["model", "student"])
+def test_two_models_need_a_choice(sv, save, out, tmp_path, key):
     average = llama(False)
-    store = save({"model": llama(True), "ema": average})
+    store = save({key: llama(True), "ema": average})
     average.config.save_pretrained(tmp_path)
     export = ["export", store, out, "--format", "hf", "--config", tmp_path / "config.json"]
     assert "--module" in sv(*export, status=1).stderr
