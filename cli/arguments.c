@@ -117,9 +117,10 @@ static sv_status check_arguments(cli_call *call) {
         length = strcspn(at, " ");
         if (*at == '-')
             continue;
-        if (index >= call->argument_count && *at != '[')
+        const char *given = call->arguments[index];
+        if (!given && *at != '[')
             return cli_misuse(call, "%.*s is missing", (int)length, at);
-        if (index < call->argument_count && !*call->arguments[index])
+        if (given && !*given)
             return cli_misuse(call, "%.*s is empty", (int)length, at);
         if (memmem(at, length, "...", 3))
             return SV_OK;
