@@ -50,7 +50,7 @@ static sv_status open_folder(sv_destination *self, const char *path) {
 
 /* Left in place, an earlier model.safetensors would be loaded instead of a new index. */
 static sv_status find_stale(sv_destination *self, const sv_listing *listing) {
-    static const char *const globs[] = {SV_MODEL_FILE, SV_INDEX_FILE, "model" SV_SHARD_GLOB};
+    static const char *const globs[] = {SV_MODEL_FILE, SV_INDEX_FILE, ("model" SV_SHARD_GLOB)};
     for (size_t i = 0; i < SV_COUNT_OF(globs); i++) {
         for (size_t j = 0; j < listing->names.count; j++) {
             const char *name = listing->names.items[j];
