@@ -104,12 +104,12 @@ sv_status sv_destination_add(sv_destination *self, const char *name, const char 
         return fail_on(self, "choose a temporary name for", name);
     char text[NAME_MAX + 1];
     (void)snprintf(text, sizeof text, "stepvault-%016" PRIx64 ".partial", nonce);
-    sv_output_file file = {sv_arena_text(&self->arena, name), sv_arena_text(&self->arena, text)};
+    sv_planned_name file = {sv_arena_text(&self->arena, name), sv_arena_text(&self->arena, text)};
     *temporary = file.temporary;
     return file.name && file.temporary ? SV_PUSH(&self->files, file) : SV_ERR_NO_MEMORY;
 }
 
-static sv_status give_name(const sv_destination *self, const sv_output_file *file) {
+static sv_status give_name(const sv_destination *self, const sv_planned_name *file) {
     int folder = self->descriptor;
     int result = self->force
                      ? renameat(folder, file->temporary, folder, file->name)

@@ -4,17 +4,17 @@
 
 #include "format/memory.h"
 
-typedef struct sv_output_file {
+typedef struct sv_planned_name {
     const char *name;
     const char *temporary;
-} sv_output_file;
+} sv_planned_name;
 
 typedef struct sv_destination {
     const char *folder; /* absolute */
     const char *file;   /* the one file's name, or NULL if the folder is the destination */
     int descriptor;     /* of the folder; valid if `folder` is set */
     bool created_folder, force, published;
-    SV_ARRAY(sv_output_file) files;
+    SV_ARRAY(sv_planned_name) files;
     SV_ARRAY(const char *) stale; /* an earlier model's files, those that loaders look for first */
     sv_arena arena;
 } sv_destination;

@@ -8,6 +8,7 @@
 
 #include "format/text.h"
 #include "recovery/convert/window.h"
+#include "store/crew.h"
 
 #define WINDOW_BYTES ((size_t)16 << 20)
 #define MAX_THREADS 8
@@ -27,7 +28,7 @@ typedef struct worker {
     job *job;
     sv_window_reader reader;
     EVP_MD_CTX *hash;
-    uint8_t *window;
+    sv_pages window;
     sv_view unhashed;
 } worker;
 
@@ -37,11 +38,12 @@ static sv_status hash_status(int succeeded) {
 
 static sv_status read_window(worker *self) {
     job *shared = self->job;
-    self->unhashed.data = self->window;
+    self->unhashed.data = self->window.data;
     pthread_mutex_lock(&shared->lock);
     sv_status status = sv_failure_raise(&shared->failure);
     if (status == SV_OK)
-        status = sv_window_read(&self->reader, self->window, WINDOW_BYTES, &self->unhashed.size);
+        status =
+            sv_window_read(&self->reader, self->window.data, WINDOW_BYTES, &self->unhashed.size);
     if (status == SV_OK)
         status = sv_read_advance(&shared->progress, self->unhashed.size);
     pthread_mutex_unlock(&shared->lock);
@@ -64,6 +66,7 @@ static sv_status hash_item(worker *self, size_t index) {
 
 static sv_status hash_batches(worker *self) {
     job *shared = self->job;
+    SV_TRY(sv_pages_reserve(&self->window, WINDOW_BYTES));
     for (;;) {
         pthread_mutex_lock(&shared->lock);
         size_t first = shared->claimed_count;
@@ -80,18 +83,21 @@ static sv_status hash_batches(worker *self) {
 
 static void *work(void *argument) {
     job *shared = argument;
-    worker self = {.job = shared,
-                   .reader.checkpoint = shared->checkpoint,
-                   .hash = EVP_MD_CTX_new(),
-                   .window = sv_window_alloc(WINDOW_BYTES)};
-    sv_status status = self.hash && self.window ? hash_batches(&self) : sv_fail_memory();
+    worker self = {
+        .job = shared, .reader.checkpoint = shared->checkpoint, .hash = EVP_MD_CTX_new()};
+    sv_status status = self.hash ? hash_batches(&self) : sv_fail_memory();
     pthread_mutex_lock(&shared->lock);
     sv_failure_keep(&shared->failure, status);
     pthread_mutex_unlock(&shared->lock);
     sv_window_reader_free(&self.reader);
     EVP_MD_CTX_free(self.hash);
-    free(self.window);
+    sv_pages_unmap(&self.window);
     return NULL;
+}
+
+static void *assist(void *argument) {
+    sv_thread_is_ours();
+    return work(argument);
 }
 
 static size_t thread_count(const job *shared) {
@@ -113,7 +119,7 @@ sv_status sv_digest_items(sv_checkpoint *checkpoint, const sv_item *items, size_
                   .progress = {.options = options, .total_bytes = sv_items_bytes(items, count)}};
     pthread_t threads[MAX_THREADS];
     size_t wanted = thread_count(&shared), started = 0;
-    while (started + 1 < wanted && pthread_create(&threads[started], NULL, work, &shared) == 0)
+    while (started + 1 < wanted && sv_thread_start(&threads[started], assist, &shared) == SV_OK)
         started++;
     work(&shared);
     for (size_t i = 0; i < started; i++)

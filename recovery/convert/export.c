@@ -8,10 +8,10 @@
 #include "recovery/convert/folder.h"
 #include "recovery/convert/input.h"
 #include "recovery/convert/model.h"
+#include "recovery/convert/output.h"
 #include "recovery/convert/safetensors.h"
 #include "recovery/convert/salvage.h"
 #include "recovery/convert/window.h"
-#include "recovery/convert/writer.h"
 
 #define DEFAULT_SHARD_BYTES 5000000000
 
@@ -31,7 +31,7 @@ typedef struct exporter {
     json_t *metadata, *weight_map;
     sv_destination destination;
     SV_ARRAY(planned_file) files;
-    sv_writer *writer;
+    sv_output *output;
     sv_window_reader reader;
     sv_read_progress progress;
 } exporter;
@@ -178,9 +178,9 @@ static sv_status write_tensors(exporter *self, const planned_file *file) {
     for (uint64_t left = file_size(file) - file->head.size; left > 0;) {
         uint8_t *window;
         size_t capacity, size;
-        SV_TRY(sv_writer_window(self->writer, &window, &capacity));
+        SV_TRY(sv_output_window(self->output, &window, &capacity));
         SV_TRY(sv_window_read(&self->reader, window, capacity, &size));
-        SV_TRY(sv_writer_submit(self->writer, size));
+        SV_TRY(sv_output_submit(self->output, size));
         SV_TRY(sv_read_advance(&self->progress, size));
         left -= size;
     }
@@ -191,14 +191,14 @@ static sv_status write_files(exporter *self) {
     uint64_t largest = 0;
     for (size_t i = 0; i < self->files.count; i++)
         largest = SV_MAX(largest, file_size(&self->files.items[i]));
-    SV_TRY(sv_writer_new(self->destination.folder, largest, &self->writer));
+    SV_TRY(sv_output_new(self->destination.folder, largest, &self->output));
     for (size_t i = 0; i < self->files.count; i++) {
         const planned_file *file = &self->files.items[i];
-        SV_TRY(sv_writer_begin(self->writer, file->temporary, file_size(file)));
-        SV_TRY(sv_writer_append(self->writer, file->head));
+        SV_TRY(sv_output_begin(self->output, file->temporary, file_size(file)));
+        SV_TRY(sv_output_append(self->output, file->head));
         if (file->items)
             SV_TRY(write_tensors(self, file));
-        SV_TRY(sv_writer_finish(self->writer));
+        SV_TRY(sv_output_finish(self->output));
     }
     /* The last chance to cancel. */
     return sv_read_advance(&self->progress, 0);
@@ -228,7 +228,7 @@ sv_status sv_export(sv_checkpoint *checkpoint, const char *destination,
         self.options = *options;
     *result = (sv_export_result){0};
     sv_status status = run(&self, destination, result);
-    sv_writer_free(self.writer);
+    sv_output_free(self.output);
     sv_destination_close(&self.destination);
     sv_window_reader_free(&self.reader);
     free(self.files.items);

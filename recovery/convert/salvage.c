@@ -7,7 +7,7 @@
 typedef struct probe {
     const sv_export_options *options;
     sv_window_reader reader;
-    uint8_t *window;
+    sv_pages window;
     sv_read_progress progress;
     sv_item *kept_end; /* intact items are moved up to here */
 } probe;
@@ -15,7 +15,7 @@ typedef struct probe {
 static sv_status read_through(probe *self, const sv_item *items, size_t count) {
     sv_window_start(&self->reader, items, count);
     for (size_t size = 1; size > 0;) {
-        SV_TRY(sv_window_read(&self->reader, self->window, WINDOW_BYTES, &size));
+        SV_TRY(sv_window_read(&self->reader, self->window.data, WINDOW_BYTES, &size));
         SV_TRY(sv_read_advance(&self->progress, size));
     }
     return SV_OK;
@@ -43,17 +43,16 @@ sv_status sv_drop_damaged(sv_checkpoint *checkpoint, const sv_export_options *op
     sv_item *items = selection->items;
     probe self = {.options = options,
                   .reader.checkpoint = checkpoint,
-                  .window = sv_window_alloc(WINDOW_BYTES),
                   .progress = {&options->read, 0, sv_items_bytes(items, selection->count)},
                   .kept_end = items};
-    sv_status status = self.window ? SV_OK : SV_ERR_NO_MEMORY;
+    sv_status status = sv_pages_reserve(&self.window, WINDOW_BYTES);
     for (size_t first = 0, count; first < selection->count && status == SV_OK; first += count) {
         count = sv_items_fitting(items + first, selection->count - first, WINDOW_BYTES);
         status = sift(&self, items + first, count);
     }
     selection->count = (size_t)(self.kept_end - items);
     sv_window_reader_free(&self.reader);
-    free(self.window);
+    sv_pages_unmap(&self.window);
     if (status == SV_OK && selection->count == 0)
         return sv_fail(SV_ERR_CORRUPT, "every tensor is damaged, so nothing was exported");
     return status;

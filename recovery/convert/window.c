@@ -1,10 +1,7 @@
 #include "recovery/convert/window.h"
 
-#include <sys/mman.h>
-
 #include "recovery/convert/cast.h"
 
-#define HUGE_PAGE_BYTES ((size_t)2 << 20)
 #define STAGING_BYTES ((size_t)64 << 20)
 #define MAX_SLICES 16384
 
@@ -14,17 +11,6 @@ typedef struct sv_window_cast {
     void *out;
 } sv_window_cast;
 
-uint8_t *sv_window_alloc(size_t size) {
-    void *window;
-    if (posix_memalign(&window, HUGE_PAGE_BYTES, size) != 0) {
-        (void)sv_fail_memory();
-        return NULL;
-    }
-    if (size > HUGE_PAGE_BYTES)
-        (void)madvise(window, size, MADV_HUGEPAGE);
-    return window;
-}
-
 void sv_window_start(sv_window_reader *reader, const sv_item *items, size_t count) {
     reader->item = items;
     reader->end = items + count;
@@ -33,14 +19,13 @@ void sv_window_start(sv_window_reader *reader, const sv_item *items, size_t coun
 
 /* Points the last slice at the staging buffer, and shortens it to what fits there. */
 static sv_status stage(sv_window_reader *reader, sv_slice *slice, size_t *staged) {
-    if (!reader->staging && !(reader->staging = sv_window_alloc(STAGING_BYTES)))
-        return SV_ERR_NO_MEMORY;
+    SV_TRY(sv_pages_reserve(&reader->staging, STAGING_BYTES));
     SV_TRY(SV_PUSH(&reader->casts,
                    (sv_window_cast){reader->slices.count, reader->item->dtype, slice->data}));
     size_t width = sv_dtype_size(slice->tensor->tensor.dtype);
-    slice->data = reader->staging + *staged;
+    slice->data = reader->staging.data + *staged;
     slice->region.flat_count = SV_MIN(slice->region.flat_count, (STAGING_BYTES - *staged) / width);
-    *staged += (slice->region.flat_count * width + 7) / 8 * 8;
+    *staged += sv_round_up(slice->region.flat_count * width, 8);
     return SV_OK;
 }
 
@@ -92,7 +77,7 @@ sv_status sv_window_read(sv_window_reader *reader, uint8_t *out, size_t capacity
 void sv_window_reader_free(sv_window_reader *reader) {
     free(reader->slices.items);
     free(reader->casts.items);
-    free(reader->staging);
+    sv_pages_unmap(&reader->staging);
 }
 
 sv_status sv_read_advance(sv_read_progress *progress, uint64_t bytes) {

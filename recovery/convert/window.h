@@ -3,6 +3,7 @@
 #define SV_RECOVERY_CONVERT_WINDOW_H
 
 #include "recovery/convert/selection.h"
+#include "store/pages.h"
 
 /* Set the first field and leave the rest zero, then call sv_window_start. */
 typedef struct sv_window_reader {
@@ -11,7 +12,7 @@ typedef struct sv_window_reader {
     uint64_t element; /* the next one of `item` */
     SV_ARRAY(sv_slice) slices;
     SV_ARRAY(struct sv_window_cast) casts;
-    uint8_t *staging; /* for what is to be cast */
+    sv_pages staging; /* for what is to be cast */
 } sv_window_reader;
 
 void sv_window_start(sv_window_reader *reader, const sv_item *items, size_t count);
@@ -19,9 +20,6 @@ void sv_window_start(sv_window_reader *reader, const sv_item *items, size_t coun
  * aligned, as they do when wider dtypes come first. */
 sv_status sv_window_read(sv_window_reader *reader, uint8_t *out, size_t capacity, size_t *size);
 void sv_window_reader_free(sv_window_reader *reader);
-
-/* Page-aligned, and in huge pages where the system has them. Release it with free. */
-uint8_t *sv_window_alloc(size_t size);
 
 typedef struct sv_read_progress {
     const sv_read_options *options;
