@@ -121,6 +121,9 @@ def test_full_disk(engine, run, program, store, source, out):
 def test_damage_to_each_file(engine, sv, report, store, tmp_path, harm):
     names = [path.relative_to(store) for path in snapshot(store)]
     assert {name.parts[0] for name in names} == {"log", "manifests", "packs"}
+    if harm == "deleted":
+        # A crash in a commit can leave the newest entry without its twin, so that is no damage.
+        names.remove(max(name for name in names if name.parts[0] == "log"))
     for name in names:
         copy, out = tmp_path / "copy", tmp_path / "exported"
         shutil.copytree(store, copy)

@@ -112,7 +112,9 @@ def test_zsh_completion(sv, run, tmp_path):
     need("zsh")
     (tmp_path / "_stepvault").write_text(sv("completion", "zsh").stdout)
     # zsh completes only at a terminal. A function takes the program's place, and notes its words.
-    setup = "fpath=(. $fpath); autoload compinit; compinit -u -D; stepvault() { echo $@ >>words }"
+    setup = (
+        "fpath=($PWD $fpath); autoload compinit; compinit -u -D; stepvault() { echo $@ >>words }"
+    )
     typed = "".join(f"zpty -w shell $'{line}\\t'\n" for line, _ in COMPLETIONS)
     script = (
         f"zmodload zsh/zpty; zpty shell zsh -f -i; zpty -w shell '{setup}'\n"
