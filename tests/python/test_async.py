@@ -1,0 +1,210 @@
+"""Saves in the background: their snapshots, their failures, and the end of the process."""
+
+import contextlib
+import copy
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+from states import assert_same, train_step, trained
+
+import stepvault
+from stepvault._overlap import Overlap
+
+
+@pytest.fixture
+def held_check(monkeypatch):
+    """While this is entered, a background save has not finished copying."""
+    verify, may_end = Overlap.verify, threading.Event()
+    may_end.set()
+    monkeypatch.setattr(Overlap, "verify", lambda self: may_end.wait(30) and verify(self))
+
+    @contextlib.contextmanager
+    def hold():
+        may_end.clear()
+        try:
+            yield
+        finally:
+            may_end.set()
+
+    return hold
+
+
+def large_training(**options):
+    weights = torch.nn.ParameterList(torch.randn(1 << 18) for _ in range(12))
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    optimizer = torch.optim.Adam(weights, **options)
+    optimizer.step()
+    return {"model": weights, "optim": optimizer, "other": torch.randn(1 << 20)}
+
+
+def test_changes_after_the_call_are_not_in_the_checkpoint(store):
+    state = {"w": torch.randn(1 << 22), "view": torch.randn(900, 900).T, "seen": [1]}
+    expected = []
+    for step in range(3):
+        expected.append(copy.deepcopy(state))
+        pending = store.save_async(step, state)
+        state["w"].add_(1)
+        state["view"].neg_()
+        state["seen"].append(step)
+    assert pending.result().step == 2 and pending.done()
+    assert_same([store.read(step) for step in range(3)], expected)
+
+
+@pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}])
+def test_the_next_step_waits_for_the_overlapped_copy(store, options):
+    state = large_training(**options)
+    for step in range(0, 6, 2):
+        store.save(step, state)
+        store.save_async(step + 1, state, overlap=state["optim"])
+        state["other"].add_(1)
+        state["optim"].step()
+    for step in range(0, 6, 2):
+        assert_same(store.read(step + 1), store.read(step))
+    assert not state["optim"]._optimizer_step_pre_hooks
+
+
+def test_tensors_that_are_reallocated_between_saves(store):
+    state = trained(1)
+    for step in range(3):
+        store.save_async(step, state, overlap=state["optim"])
+        train_step(state["model"], state["optim"])
+        state["optim"].load_state_dict(copy.deepcopy(state["optim"].state_dict()))
+    store.save_async(3, state, overlap=state["optim"])
+    moments = state["optim"].state[state["model"][0].weight]
+    assert_same(store.read()["optim"]["state"]["0.weight"], moments)
+
+
+def test_memory_that_is_given_up_during_the_copy_is_still_saved(store):
+    state = large_training()
+    expected = copy.deepcopy(state["model"].state_dict())
+    pending = store.save_async(1, state, overlap=state["optim"])
+    for weight in state["model"]:
+        weight.data = torch.zeros_like(weight)
+    del state
+    gc.collect()
+    pending.result()
+    assert_same(store.read()["model"], expected)
+
+
+EARLY_CHANGES = {
+    "in place": lambda weight, moment: weight.detach()[5].add_(1),
+    "through data": lambda weight, moment: weight.data.mul_(0.5),
+    "through numpy": lambda weight, moment: moment.numpy().fill(0),
+}
+
+
+@pytest.mark.parametrize("change", EARLY_CHANGES)
+def test_a_deferred_tensor_changed_early_fails_the_save(store, held_check, change):
+    state = large_training()
+    store.save(1, state)
+    with held_check():
+        pending = store.save_async(2, state, overlap=state["optim"])
+        weight = state["model"][3]
+        EARLY_CHANGES[change](weight, state["optim"].state[weight]["exp_avg"])
+        with pytest.raises(TimeoutError):
+            pending.result(timeout=0.01)
+    with pytest.raises(stepvault.InvalidError, match=r"\.3.* changed before it was copied"):
+        pending.result()
+    assert [checkpoint.step for checkpoint in store.history()] == [1]
+
+
+@pytest.mark.parametrize("call", ["save", "save_async", "resume", "read", "history", "close"])
+def test_a_failure_that_nobody_asked_for_is_raised_once_at_the_next_call(store, held_check, call):
+    state = trained(1)
+    with held_check():
+        store.save_async(1, state, overlap=state["optim"])
+        state["model"][0].weight.detach().zero_()
+    arguments = {"save": (2, state), "save_async": (2, state), "resume": (state,)}.get(call, ())
+    with pytest.raises(stepvault.InvalidError, match="background save of step 1 failed"):
+        getattr(store, call)(*arguments)
+    if call != "close":
+        assert store.save(1, state).parent is None
+
+
+def test_overlap_takes_optimizers(store):
+    state = trained(1)
+    with pytest.raises(stepvault.InvalidError, match="overlap= takes"):
+        store.save_async(1, state, overlap=True)
+
+
+def test_a_forked_child_cannot_disturb_the_store(store):
+    state = large_training()
+    pending = store.save_async(1, state, overlap=state["optim"])
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            pending.wait_copied()
+            store.close()
+            store.save(2, state)
+        except stepvault.ForkedError:
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert store.history() == [pending.result()]
+
+
+AT_EXIT = """
+import atexit, multiprocessing, resource, sys, torch, stepvault
+
+def save(folder, file_limit):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
+    stepvault.Store(folder).save_async(7, {"w": torch.ones(1 << 23).uniform_()})
+
+atexit.register(print, "other handlers ran")
+folder, limit = sys.argv[1], int(sys.argv[2])
+child = multiprocessing.get_context("fork").Process(target=save, args=(folder + "/child", limit))
+child.start()
+child.join()
+print("child", child.exitcode)
+save(folder + "/main", limit)
+"""
+
+
+def test_exit_waits_for_a_pending_save(run, tmp_path):
+    assert "child 0" in run(sys.executable, "-c", AT_EXIT, tmp_path, 1 << 40).stdout
+    for name in ("main", "child"):
+        assert stepvault.Store(tmp_path / name).read(7)["w"].shape == (1 << 23,)
+
+
+def test_a_failure_at_exit_is_reported_and_sets_the_status(run, tmp_path):
+    done = run(sys.executable, "-c", AT_EXIT, tmp_path, 1 << 16, status=1)
+    assert done.stderr.count("background save of step 7 failed") == 2
+    assert done.stdout.splitlines() == ["child 1", "other handlers ran"]
+
+
+INTERRUPTED = """
+import sys, torch, stepvault
+store = stepvault.Store(sys.argv[1])
+class Announcer:
+    state_dict = load_state_dict = lambda self: print("saving", flush=True)
+try:
+    # 64 GiB of distinct views, which no disk takes before the signal comes.
+    noise = torch.randn((1 << 24) + 1024)
+    store.save(1, {"w": [noise[i : i + (1 << 24)] for i in range(1024)], "said": Announcer()})
+except KeyboardInterrupt:
+    store.save(2, {"n": 1})
+"""
+
+
+def test_ctrl_c_cancels_a_save_and_leaves_the_store_usable(tmp_path):
+    command = [sys.executable, "-c", INTERRUPTED, tmp_path]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"saving\n"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 0
+        finally:
+            process.kill()
+    assert [checkpoint.step for checkpoint in stepvault.Store(tmp_path).history()] == [2]

@@ -1,0 +1,68 @@
+"""The installed package, outside the checkout, beside the PyTorch that runs these tests."""
+
+import os
+import re
+import shutil
+import site
+import sys
+import venv
+
+import pytest
+
+pytestmark = pytest.mark.packaging
+
+ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+
+
+@pytest.fixture(scope="module")
+def repository(checkout, run, tmp_path_factory):
+    """A git repository of the files as they are now, committed or not."""
+    folder = tmp_path_factory.mktemp("repository")
+    listed = run(
+        "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=checkout
+    )
+    for name in listed.stdout.split("\0"):
+        if (checkout / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(checkout / name, folder / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
+        run("git", *command, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_readme_example_runs_after_an_install(source, repository, run, tmp_path):
+    venv.create(tmp_path / "venv")
+    packages = next((tmp_path / "venv").glob("lib/*/site-packages"))
+    (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
+    programs = tmp_path / "venv" / "bin"
+
+    def outside(*command):
+        return run(*command, cwd=tmp_path, env=ENVIRONMENT, timeout=600).stdout
+
+    pip, offline = [programs / "python", "-m", "pip"], ["--no-build-isolation", "--no-index"]
+    package = f"git+{repository.as_uri()}"
+    if source == "wheel":
+        outside(*pip, "wheel", *offline, "--no-deps", repository)
+        (package,) = tmp_path.glob("stepvault-*.whl")
+    outside(*pip, "install", *offline, package)
+
+    example = (repository / "examples" / "train.py").read_text()
+    if (repository / "README.md").exists():
+        example = re.search(r"```python\n(.*?)```", (repository / "README.md").read_text(), re.S)[1]
+    (tmp_path / "example.py").write_text(example)
+    outside(programs / "python", "example.py")
+    outside(programs / "python", "example.py")
+
+    (store,) = (tmp_path / "runs").iterdir()
+    outside(programs / "stepvault", "verify", store)
+    assert "loss" in outside(programs / "stepvault", "log", store, "--json")
+    linked = outside("ldd", packages / "stepvault_libs" / "bin" / "stepvault")
+    assert str(packages) in linked and not re.search("libmpi|blas|libcuda", linked)
+
+
+def test_importing_loads_neither_torch_nor_the_library(run):
+    run(
+        sys.executable, "-c", "import stepvault, sys; assert not {'torch', 'cffi'} & {*sys.modules}"
+    )
