@@ -7,6 +7,7 @@
 #include <stepvault/core.h>
 #include <stepvault/history.h>
 #include <stepvault/layout.h>
+#include <stepvault/recover.h>
 #include <stepvault/state.h>
 #include <stepvault/store.h>
 #include <stepvault/verify.h>
