@@ -15,9 +15,9 @@
 #define SV_MAX_REASON_BYTES 4096
 
 /* Both ends are included. */
-typedef struct sv_span {
+typedef struct sv_interval {
     int64_t first, last;
-} sv_span;
+} sv_interval;
 
 typedef struct sv_override {
     const char *name;
@@ -27,9 +27,9 @@ typedef struct sv_override {
 /* What rewinds and resets have asked of the job. They stay in force over saves and restarts, so a
  * job applies them on top of its state, and does not save a scaled learning rate. */
 typedef struct sv_directives {
-    int64_t step;         /* of the checkpoint that they were read for */
-    int64_t batch;        /* the last batch that this checkpoint was trained on */
-    const sv_span *skips; /* of batches; ascending and disjoint */
+    int64_t step;             /* of the checkpoint that they were read for */
+    int64_t batch;            /* the last batch that this checkpoint was trained on */
+    const sv_interval *skips; /* of batches; ascending and disjoint */
     size_t skip_count;
     bool has_seed;
     bool reseed; /* the checkpoint's generators are older than `seed`, so seed them now */
@@ -62,8 +62,9 @@ SV_API double sv_directives_lr_factor(const sv_directives *directives, int64_t s
 
 /* How a rewind or reset changes the directives. All zeros changes none. */
 typedef struct sv_amendment {
-    bool clear;                /* first forgets all that are in force */
-    const sv_span *skip_steps; /* the batches of these steps, as the current line numbers them */
+    bool clear; /* first forgets all that are in force */
+    const sv_interval
+        *skip_steps; /* the batches of these steps, as the current line numbers them */
     size_t skip_count;
     bool has_seed;
     int64_t seed;                     /* at least 0 */
