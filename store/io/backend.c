@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "store/io/directory.h"
+#include "store/s3/bucket.h"
 
 #define SCHEME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-"
 
@@ -11,6 +12,8 @@ sv_status sv_backend_open(const char *location, const char *engine, sv_backend *
     *backend = NULL;
     if (!location || !*location)
         return sv_fail(SV_ERR_INVALID, "the store's location is empty");
+    if (strncasecmp(location, "s3://", 5) == 0)
+        return sv_s3_open(location + 5, backend);
     /* One slash is enough: path libraries turn s3://bucket into s3:/bucket. */
     size_t scheme_size = strspn(location, SCHEME_LETTERS);
     if (scheme_size > 0 && strncmp(location + scheme_size, ":/", 2) == 0)

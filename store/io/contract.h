@@ -11,6 +11,8 @@ sv_status sv_name_check(const char *name);
 sv_status sv_depth_check(unsigned depth);
 sv_status sv_transfer_check(const sv_transfer *transfer, bool queue_has_room);
 sv_status sv_limit_check(const char *path, uint64_t size, size_t limit);
+#define sv_fail_idle_queue() sv_fail(SV_ERR_INVALID, "no transfer is under way")
+#define sv_fail_sealed(path) sv_fail(SV_ERR_INVALID, "%s cannot be sealed again", path)
 
 sv_status sv_listing_add(sv_listing *listing, const char *name, size_t size);
 /* Also drops repeats. */

@@ -11,22 +11,22 @@
 typedef struct directory {
     sv_backend base;
     const sv_engine_kind *kind; /* NULL under a substituted system */
-    sv_tree tree;
+    sv_folders folders;
 } directory;
 
-static sv_tree *tree_of(sv_backend *backend) {
-    return &((directory *)backend)->tree;
+static sv_folders *folders_of(sv_backend *backend) {
+    return &((directory *)backend)->folders;
 }
 
 static sv_status directory_put(sv_backend *backend, const sv_object *objects, size_t count,
                                sv_put_mode mode) {
-    return sv_tree_put(tree_of(backend), objects, count, mode);
+    return sv_folders_put(folders_of(backend), objects, count, mode);
 }
 
 static sv_status open_named(sv_backend *backend, const char *name, sv_file *file,
                             struct stat *info) {
-    SV_TRY(sv_tree_path(tree_of(backend), name, file->path));
-    return sv_tree_open(tree_of(backend), file, info);
+    SV_TRY(sv_folders_path(folders_of(backend), name, file->path));
+    return sv_folders_open(folders_of(backend), file, info);
 }
 
 static sv_status read_whole(sv_file *file, size_t limit, sv_buffer *out) {
@@ -69,21 +69,21 @@ static int add_name(void *listing, const char *name) {
 }
 
 static sv_status directory_list(sv_backend *backend, const char *folder, sv_listing *listing) {
-    sv_tree *tree = tree_of(backend);
+    sv_folders *folders = folders_of(backend);
     memset(listing, 0, sizeof *listing);
     char inner[PATH_MAX];
     if (*folder)
-        SV_TRY(sv_tree_path(tree, folder, inner));
-    const char *path = *folder ? inner : tree->root;
-    int fd = sv_tree_find(tree, path, O_RDONLY | O_DIRECTORY);
+        SV_TRY(sv_folders_path(folders, folder, inner));
+    const char *path = *folder ? inner : folders->root;
+    int fd = sv_folders_find(folders, path, O_RDONLY | O_DIRECTORY);
     if (fd == -ENOENT)
         return SV_OK;
     if (fd == -ENOTDIR)
         return sv_fail(*folder ? SV_ERR_CORRUPT : SV_ERR_NOT_STORE, "%s is not a folder", path);
     int result = fd;
     if (fd >= 0) {
-        result = tree->system->list(tree->system, fd, add_name, listing);
-        tree->system->close(tree->system, fd);
+        result = folders->system->list(folders->system, fd, add_name, listing);
+        folders->system->close(folders->system, fd);
     }
     if (result < 0) {
         sv_listing_free(listing);
@@ -95,8 +95,8 @@ static sv_status directory_list(sv_backend *backend, const char *folder, sv_list
 
 static sv_status directory_remove(sv_backend *backend, const char *name) {
     char path[PATH_MAX];
-    SV_TRY(sv_tree_path(tree_of(backend), name, path));
-    return sv_tree_unlink(tree_of(backend), path);
+    SV_TRY(sv_folders_path(folders_of(backend), name, path));
+    return sv_folders_unlink(folders_of(backend), path);
 }
 
 /* Not a flag of open, which on a file system without O_DIRECT creates the file and then fails. */
@@ -125,9 +125,9 @@ static sv_status directory_create(sv_backend *backend, const char *name, uint64_
     sv_file *file = calloc(1, sizeof *file);
     if (!file)
         return sv_fail_memory();
-    sv_status status = sv_tree_path(tree_of(backend), name, file->path);
+    sv_status status = sv_folders_path(folders_of(backend), name, file->path);
     if (status == SV_OK)
-        status = sv_tree_create(tree_of(backend), file);
+        status = sv_folders_create(folders_of(backend), file);
     if (status != SV_OK) {
         free(file);
         return status;
@@ -142,13 +142,13 @@ static sv_status directory_create(sv_backend *backend, const char *name, uint64_
 static sv_status directory_seal(sv_backend *backend, sv_file *file, uint64_t size) {
     /* After a failed fsync the kernel drops the dirty pages, and a second one would succeed. */
     if (!file->unsealed || file->sealing_tried)
-        return sv_fail(SV_ERR_INVALID, "%s cannot be sealed again", file->path);
+        return sv_fail_sealed(file->path);
     file->sealing_tried = true;
     int result = size > file->end ? -EFBIG : file->system->ftruncate(file->system, file->fd, size);
     if (result < 0)
         return sv_fail_change(result, "set the size of", file->path);
     SV_TRY(sv_file_sync(file));
-    SV_TRY(sv_tree_sync_names(tree_of(backend), file->path));
+    SV_TRY(sv_folders_sync_names(folders_of(backend), file->path));
     file->unsealed = false;
     return SV_OK;
 }
@@ -183,7 +183,7 @@ static sv_status directory_new_queue(sv_backend *backend, unsigned depth, sv_que
 }
 
 static void directory_free(sv_backend *backend) {
-    sv_tree_destroy(tree_of(backend));
+    sv_folders_destroy(folders_of(backend));
     free(backend);
 }
 
@@ -195,7 +195,7 @@ sv_status sv_directory_open(const char *location, const char *engine, sv_backend
     directory *self = malloc(sizeof *self);
     if (!self)
         return sv_fail_memory();
-    sv_status status = sv_tree_init(&self->tree, system, location);
+    sv_status status = sv_folders_init(&self->folders, system, location);
     if (status != SV_OK) {
         free(self);
         return status;

@@ -6,22 +6,6 @@
 /* Best first. The last needs nothing of the kernel. */
 static const sv_engine_kind *const kinds[] = {&sv_engine_uring, &sv_engine_aio, &sv_engine_threads};
 
-void sv_request_push(sv_request_list *list, sv_request *request) {
-    request->next = NULL;
-    if (list->first)
-        list->last->next = request;
-    else
-        list->first = request;
-    list->last = request;
-}
-
-sv_request *sv_request_pop(sv_request_list *list) {
-    sv_request *request = list->first;
-    if (request)
-        list->first = request->next;
-    return request;
-}
-
 void sv_request_run(sv_request *request, sv_system *system) {
     int fd = request->fd;
     request->result =

@@ -4,25 +4,20 @@
 #define SV_STORE_IO_ENGINE_H
 
 #include "format/memory.h"
+#include "store/io/pool.h"
 #include "store/io/system.h"
 
 typedef struct sv_request {
+    sv_task task;
     int fd;
     bool write;
     uint8_t *buffer;
     uint64_t offset;
     size_t size;
-    ssize_t result; /* bytes moved, or a negative errno */
-    struct sv_request *next;
+    ssize_t result;       /* bytes moved, or a negative errno */
+    sv_mailbox *finished; /* the engine's to use, like `task` */
 } sv_request;
 
-typedef struct sv_request_list {
-    sv_request *first, *last;
-} sv_request_list;
-
-void sv_request_push(sv_request_list *list, sv_request *request);
-/* The oldest, or NULL. */
-sv_request *sv_request_pop(sv_request_list *list);
 /* Makes the attempt on this thread. */
 void sv_request_run(sv_request *request, sv_system *system);
 

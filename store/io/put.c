@@ -16,24 +16,25 @@ typedef struct draft {
     bool temporary;
 } draft;
 
-static sv_status create_temporary(sv_tree *tree, draft *item) {
+static sv_status create_temporary(sv_folders *folders, draft *item) {
     char nonce[SV_NONCE_SIZE];
     SV_TRY(sv_nonce(nonce));
     if (snprintf(item->file.path, PATH_MAX, "%.*s/.tmp-%s", (int)sv_folder_length(item->target),
                  item->target, nonce) >= PATH_MAX)
         return sv_fail_change(-ENAMETOOLONG, "create", item->target);
     item->temporary = true;
-    return sv_tree_create(tree, &item->file);
+    return sv_folders_create(folders, &item->file);
 }
 
-static sv_status write_draft(sv_tree *tree, const sv_object *object, sv_put_mode mode,
+static sv_status write_draft(sv_folders *folders, const sv_object *object, sv_put_mode mode,
                              draft *item) {
-    SV_TRY(sv_tree_path(tree, object->name, item->target));
+    SV_TRY(sv_folders_path(folders, object->name, item->target));
     memcpy(item->file.path, item->target, PATH_MAX);
     /* A name that is in use after all must not be torn. */
-    sv_status status = mode == SV_PUT_FRESH ? sv_tree_create(tree, &item->file) : SV_ERR_EXISTS;
+    sv_status status =
+        mode == SV_PUT_FRESH ? sv_folders_create(folders, &item->file) : SV_ERR_EXISTS;
     if (status == SV_ERR_EXISTS)
-        status = create_temporary(tree, item);
+        status = create_temporary(folders, item);
     SV_TRY(status);
     item->file.unsealed = true;
     sv_transfer transfer = {.file = &item->file,
@@ -45,9 +46,9 @@ static sv_status write_draft(sv_tree *tree, const sv_object *object, sv_put_mode
 
 /* Over NFS a link can take effect and still fail, if the reply is lost and the call is sent again.
  * Returns 1 if the target is the draft, 0 if it is another file, or a negative errno. */
-static int is_in_place(const sv_tree *tree, const draft *item) {
-    sv_system *system = tree->system;
-    int fd = sv_tree_find(tree, item->target, O_RDONLY | O_NONBLOCK);
+static int is_in_place(const sv_folders *folders, const draft *item) {
+    sv_system *system = folders->system;
+    int fd = sv_folders_find(folders, item->target, O_RDONLY | O_NONBLOCK);
     if (fd < 0)
         return fd;
     struct stat ours, theirs;
@@ -64,8 +65,8 @@ static bool is_unsupported(int result) {
     return result == -EPERM || result == -EOPNOTSUPP || result == -ENOSYS || result == -EINVAL;
 }
 
-static sv_status claim(const sv_tree *tree, const draft *item) {
-    sv_system *system = tree->system;
+static sv_status claim(const sv_folders *folders, const draft *item) {
+    sv_system *system = folders->system;
     int result = system->link(system, item->file.path, item->target);
     if (is_unsupported(result))
         result = system->rename(system, item->file.path, item->target, false);
@@ -77,7 +78,7 @@ static sv_status claim(const sv_tree *tree, const draft *item) {
                        "rename, so commits could overwrite each other. For a mounted bucket, "
                        "use s3://bucket/prefix instead",
                        item->target);
-    int found = is_in_place(tree, item);
+    int found = is_in_place(folders, item);
     if (found > 0)
         return SV_OK;
     if (found == 0 || (found == -ENOENT && result == -EEXIST))
@@ -85,34 +86,34 @@ static sv_status claim(const sv_tree *tree, const draft *item) {
     return sv_fail_change(result == -EEXIST ? found : result, "create", item->target);
 }
 
-static sv_status publish(const sv_tree *tree, draft *item, bool exclusive) {
+static sv_status publish(const sv_folders *folders, draft *item, bool exclusive) {
     if (exclusive)
-        return claim(tree, item);
+        return claim(folders, item);
     if (item->temporary) {
-        int result = tree->system->rename(tree->system, item->file.path, item->target, true);
-        if (result < 0 && is_in_place(tree, item) <= 0)
+        int result = folders->system->rename(folders->system, item->file.path, item->target, true);
+        if (result < 0 && is_in_place(folders, item) <= 0)
             return sv_fail_change(result, "replace", item->target);
     }
     item->file.unsealed = false;
     return SV_OK;
 }
 
-static sv_status put_batch(sv_tree *tree, const sv_object *objects, size_t count, sv_put_mode mode,
-                           bool first) {
-    sv_system *system = tree->system;
+static sv_status put_batch(sv_folders *folders, const sv_object *objects, size_t count,
+                           sv_put_mode mode, bool first) {
+    sv_system *system = folders->system;
     draft *items = calloc(count, sizeof *items);
     if (!items)
         return sv_fail_memory();
     sv_status status = SV_OK;
     for (size_t i = 0; i < count && status == SV_OK; i++)
-        status = write_draft(tree, &objects[i], mode, &items[i]);
+        status = write_draft(folders, &objects[i], mode, &items[i]);
     /* With all the data on its way, the first fsync's journal commit serves the others too. */
     for (size_t i = 0; i < count && count > 1 && status == SV_OK; i++)
         system->start_writeback(system, items[i].file.fd);
     for (size_t i = 0; i < count && status == SV_OK; i++)
         status = sv_file_sync(&items[i].file);
     for (size_t i = 0; i < count && status == SV_OK; i++)
-        status = publish(tree, &items[i], mode == SV_PUT_CLAIM && first && i == 0);
+        status = publish(folders, &items[i], mode == SV_PUT_CLAIM && first && i == 0);
     for (size_t i = 0; i < count && items[i].file.system; i++) {
         system->close(system, items[i].file.fd);
         if (items[i].file.unsealed)
@@ -132,15 +133,16 @@ static bool shares_folder_with_earlier(const sv_object *objects, size_t index) {
     return false;
 }
 
-sv_status sv_tree_put(sv_tree *tree, const sv_object *objects, size_t count, sv_put_mode mode) {
+sv_status sv_folders_put(sv_folders *folders, const sv_object *objects, size_t count,
+                         sv_put_mode mode) {
     for (size_t i = 0; i < count; i += BATCH_SIZE)
-        SV_TRY(put_batch(tree, objects + i, SV_MIN(count - i, BATCH_SIZE), mode, i == 0));
+        SV_TRY(put_batch(folders, objects + i, SV_MIN(count - i, BATCH_SIZE), mode, i == 0));
     for (size_t i = 0; i < count; i++) {
         if (shares_folder_with_earlier(objects, i))
             continue;
         char path[PATH_MAX];
-        SV_TRY(sv_tree_path(tree, objects[i].name, path));
-        SV_TRY(sv_tree_sync_names(tree, path));
+        SV_TRY(sv_folders_path(folders, objects[i].name, path));
+        SV_TRY(sv_folders_sync_names(folders, path));
     }
     return SV_OK;
 }

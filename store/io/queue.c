@@ -25,7 +25,7 @@ typedef struct file_queue {
     const sv_engine_kind *kind;
     lane main;
     lane buffered; /* threads, for files that would block the main engine */
-    sv_request_list unused, attempted;
+    sv_task_list unused, attempted;
     int failure; /* of an engine, whose requests are then lost */
     unsigned depth;
     job jobs[];
@@ -119,7 +119,7 @@ static void attempt(file_queue *queue, job *work) {
         return;
     }
     attempt_here(work);
-    sv_request_push(&queue->attempted, &work->request);
+    sv_task_push(&queue->attempted, &work->request.task);
 }
 
 static sv_status queue_submit(sv_queue *base, sv_transfer *transfer) {
@@ -127,7 +127,7 @@ static sv_status queue_submit(sv_queue *base, sv_transfer *transfer) {
     SV_TRY(sv_transfer_check(transfer, queue->unused.first != NULL));
     SV_TRY(begin(transfer));
     SV_TRY(report(transfer, queue->failure));
-    job *work = (job *)sv_request_pop(&queue->unused);
+    job *work = (job *)sv_task_pop(&queue->unused);
     *work = (job){.transfer = transfer};
     attempt(queue, work);
     return SV_OK;
@@ -135,7 +135,7 @@ static sv_status queue_submit(sv_queue *base, sv_transfer *transfer) {
 
 /* The next job whose attempt has ended, or NULL if there is none to wait for. */
 static job *await_attempt(file_queue *queue) {
-    sv_request *request = queue->failure ? NULL : sv_request_pop(&queue->attempted);
+    sv_request *request = queue->failure ? NULL : (sv_request *)sv_task_pop(&queue->attempted);
     lane *way = queue->buffered.running ? &queue->buffered : &queue->main;
     while (!request && way->running && (!queue->failure || way == &queue->buffered)) {
         int result = way->engine->finish(way->engine, &request);
@@ -160,10 +160,10 @@ static sv_status queue_reap(sv_queue *base, sv_transfer **transfer) {
     while ((work = await_attempt(queue)) && !queue->failure && advance(work))
         attempt(queue, work);
     if (!work)
-        return sv_fail(SV_ERR_INVALID, "no transfer is under way");
+        return sv_fail_idle_queue();
     *transfer = work->transfer;
     work->transfer = NULL;
-    sv_request_push(&queue->unused, &work->request);
+    sv_task_push(&queue->unused, &work->request.task);
     return report(*transfer, work->request.result);
 }
 
@@ -185,7 +185,7 @@ sv_status sv_file_queue_new(const sv_engine_kind *kind, unsigned depth, sv_queue
     queue->kind = kind;
     queue->depth = depth;
     for (unsigned i = 0; i < depth; i++)
-        sv_request_push(&queue->unused, &queue->jobs[i].request);
+        sv_task_push(&queue->unused, &queue->jobs[i].request.task);
     sv_status status = kind ? sv_engine_create(&queue->kind, depth, &queue->main.engine) : SV_OK;
     if (status == SV_OK)
         *out = &queue->base;

@@ -1,5 +1,6 @@
 /* The contract of backend.h. Without arguments it runs for each engine, on disk and in memory.
- * Given an unused location, such as s3://bucket/prefix, it runs there. */
+ * Given an unused location, such as s3://bucket/prefix, it runs there, but for the tests that a
+ * second argument matches. */
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -68,17 +69,24 @@ static void small_files_come_back(void **state) {
     assert_listing(backend, "", "a");
 }
 
-static void one_put_takes_many_files(void **state) {
+static void many_files_are_put_and_listed(void **state) {
     sv_backend *backend = *state;
-    char names[40][16];
-    sv_object objects[SV_COUNT_OF(names)];
-    for (size_t i = 0; i < SV_COUNT_OF(names); i++) {
-        snprintf(names[i], sizeof names[i], "%zu/%zu", i % 3, i);
+    static char names[1100][16];
+    static sv_object objects[SV_COUNT_OF(names)];
+    size_t count = engine ? 40 : SV_COUNT_OF(names); /* S3 lists 1000 to a page */
+    for (size_t i = 0; i < count; i++) {
+        snprintf(names[i], sizeof names[i], i % 10 ? "a/%04zu" : "a/%04zu/x", i);
         objects[i] = text_object(names[i], names[i]);
     }
-    assert_ok(backend->put(backend, objects, SV_COUNT_OF(objects), SV_PUT_REPLACE));
-    for (size_t i = 0; i < SV_COUNT_OF(names); i++)
+    assert_ok(backend->put(backend, objects, count, SV_PUT_REPLACE));
+    sv_listing listing;
+    assert_ok(backend->list(backend, "a", &listing));
+    assert_int_equal(listing.names.count, count);
+    for (size_t i = 0; i < count; i++)
+        assert_memory_equal(listing.names.items[i], names[i] + 2, 4);
+    for (size_t i = 0; i < count; i += count / 40)
         assert_text(backend, names[i], names[i]);
+    sv_listing_free(&listing);
 }
 
 static void names_stay_inside_the_store(void **state) {
@@ -128,9 +136,14 @@ static void run_workers(worker workers[THREADS], worker model, void *(*job)(void
 
 static const char *const digits[] = {"0", "1", "2", "3", "4", "5", "6", "7"};
 
+/* SeaweedFS makes each rival wait a second or more. */
+static size_t claim_rounds(void) {
+    return engine ? ROUNDS : 1;
+}
+
 static void *claim_each_round(void *context) {
     worker *self = context;
-    for (size_t round = 0; round < ROUNDS; round++) {
+    for (size_t round = 0; round < claim_rounds(); round++) {
         pthread_barrier_wait(self->barrier);
         self->results[round] =
             put_text(self->backend, digits[round], digits[self->index], SV_PUT_CLAIM);
@@ -138,10 +151,10 @@ static void *claim_each_round(void *context) {
     return NULL;
 }
 
-static void racing_claims_have_one_winner(void **state) {
+static void many_claimants_have_one_winner(void **state) {
     worker workers[THREADS];
     run_workers(workers, (worker){.backend = *state}, claim_each_round);
-    for (size_t round = 0; round < ROUNDS; round++) {
+    for (size_t round = 0; round < claim_rounds(); round++) {
         size_t winner_count = 0;
         for (size_t i = 0; i < THREADS; i++) {
             if (workers[i].results[round] == SV_ERR_EXISTS)
@@ -252,10 +265,10 @@ static int run_contract(const char *title) {
     const struct CMUnitTest tests[] = {
         contract_test(what_is_missing_is_not_found),
         contract_test(small_files_come_back),
-        contract_test(one_put_takes_many_files),
+        contract_test(many_files_are_put_and_listed),
         contract_test(names_stay_inside_the_store),
         contract_test(a_claim_succeeds_once),
-        contract_test(racing_claims_have_one_winner),
+        contract_test(many_claimants_have_one_winner),
         contract_test(large_files_come_back_at_any_size),
         contract_test(threads_write_one_file_in_any_order),
         contract_test(an_unsealed_file_is_removed),
@@ -289,6 +302,7 @@ static int run_engine(void) {
 int main(int argc, char **argv) {
     if (argc > 1) {
         base = argv[1];
+        cmocka_set_skip_filter(argv[2]);
         return run_contract("contract");
     }
     const char *engines[] = {"io_uring", "libaio", "threads"};

@@ -1,6 +1,6 @@
 /* A store's folders: finding files in them, making them, and making their entries durable. */
-#ifndef SV_STORE_IO_TREE_H
-#define SV_STORE_IO_TREE_H
+#ifndef SV_STORE_IO_FOLDERS_H
+#define SV_STORE_IO_FOLDERS_H
 
 #include <pthread.h>
 
@@ -8,7 +8,7 @@
 
 #define SV_DURABLE_FOLDERS 32
 
-typedef struct sv_tree {
+typedef struct sv_folders {
     sv_system *system;
     char root[PATH_MAX];
     bool shared; /* other machines may change it, so this one's caches may be stale */
@@ -17,25 +17,25 @@ typedef struct sv_tree {
     /* Recent folders whose own names, and all above them, are known to be durable. */
     char *durable[SV_DURABLE_FOLDERS];
     size_t durable_next;
-} sv_tree;
+} sv_folders;
 
-sv_status sv_tree_init(sv_tree *tree, sv_system *system, const char *location);
-void sv_tree_destroy(sv_tree *tree);
+sv_status sv_folders_init(sv_folders *folders, sv_system *system, const char *location);
+void sv_folders_destroy(sv_folders *folders);
 
-sv_status sv_tree_path(const sv_tree *tree, const char *name, char path[PATH_MAX]);
+sv_status sv_folders_path(const sv_folders *folders, const char *name, char path[PATH_MAX]);
 /* The length of the part before the last slash. */
 size_t sv_folder_length(const char *path);
 
 /* Opens for reading, as sv_system does, but believes ENOENT only from the server. */
-int sv_tree_find(const sv_tree *tree, const char *path, int flags);
+int sv_folders_find(const sv_folders *folders, const char *path, int flags);
 /* Opens the regular file at file->path for reading, and fills in the rest of `file`. */
-sv_status sv_tree_open(const sv_tree *tree, sv_file *file, struct stat *info);
+sv_status sv_folders_open(const sv_folders *folders, sv_file *file, struct stat *info);
 /* The same for a new file, making folders as needed. SV_ERR_EXISTS if the name is taken. */
-sv_status sv_tree_create(sv_tree *tree, sv_file *file);
-sv_status sv_tree_unlink(const sv_tree *tree, const char *path);
+sv_status sv_folders_create(sv_folders *folders, sv_file *file);
+sv_status sv_folders_unlink(const sv_folders *folders, const char *path);
 
 /* Makes the entries beside `path` durable, and the folders that lead to them. */
-sv_status sv_tree_sync_names(sv_tree *tree, const char *path);
+sv_status sv_folders_sync_names(sv_folders *folders, const char *path);
 sv_status sv_file_sync(const sv_file *file);
 
 /* "cannot <action> <path>: <cause>", for a change that failed with the negative errno `result`. */

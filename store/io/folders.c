@@ -1,4 +1,4 @@
-#include "store/io/tree.h"
+#include "store/io/folders.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -77,11 +77,11 @@ static bool is_shared(sv_system *system, const char *root) {
     return true;
 }
 
-sv_status sv_tree_init(sv_tree *tree, sv_system *system, const char *location) {
-    *tree = (sv_tree){.system = system, .lock = PTHREAD_MUTEX_INITIALIZER};
-    SV_TRY(make_absolute(location, tree->root));
+sv_status sv_folders_init(sv_folders *folders, sv_system *system, const char *location) {
+    *folders = (sv_folders){.system = system, .lock = PTHREAD_MUTEX_INITIALIZER};
+    SV_TRY(make_absolute(location, folders->root));
     struct stat info;
-    int result = system->stat(system, tree->root, &info);
+    int result = system->stat(system, folders->root, &info);
     if (result == -ENOTDIR)
         return sv_fail(SV_ERR_NOT_STORE, "%s is not a store: a part of its path is a file",
                        location);
@@ -90,18 +90,19 @@ sv_status sv_tree_init(sv_tree *tree, sv_system *system, const char *location) {
                        location);
     if (result < 0 && result != -ENOENT && result != -ESTALE)
         return sv_fail_errno(-result, "cannot open %s", location);
-    tree->shared = is_shared(system, tree->root);
+    folders->shared = is_shared(system, folders->root);
     return SV_OK;
 }
 
-void sv_tree_destroy(sv_tree *tree) {
+void sv_folders_destroy(sv_folders *folders) {
     for (size_t i = 0; i < SV_DURABLE_FOLDERS; i++)
-        free(tree->durable[i]);
+        free(folders->durable[i]);
 }
 
-sv_status sv_tree_path(const sv_tree *tree, const char *name, char path[PATH_MAX]) {
+sv_status sv_folders_path(const sv_folders *folders, const char *name, char path[PATH_MAX]) {
     SV_TRY(sv_name_check(name));
-    if (snprintf(path, PATH_MAX, "%s/%s", is_top(tree->root) ? "" : tree->root, name) >= PATH_MAX)
+    if (snprintf(path, PATH_MAX, "%s/%s", is_top(folders->root) ? "" : folders->root, name) >=
+        PATH_MAX)
         return sv_fail(SV_ERR_INVALID, "the path of %s is over %d bytes long", name, PATH_MAX - 1);
     return SV_OK;
 }
@@ -115,104 +116,104 @@ sv_status sv_fail_change(int result, const char *action, const char *path) {
 
 /* Opening a folder makes NFS ask the server whether it changed, and if so forget what it cached
  * about the names inside. */
-static void revalidate(const sv_tree *tree, const char *path) {
+static void revalidate(const sv_folders *folders, const char *path) {
     char folder[PATH_MAX];
     for (const char *slash = path; slash; slash = strchr(slash + 1, '/')) {
         folder_at(path, (size_t)(slash - path), folder);
-        int fd = tree->system->open(tree->system, folder, FOLDER_FLAGS);
+        int fd = folders->system->open(folders->system, folder, FOLDER_FLAGS);
         if (fd >= 0)
-            tree->system->close(tree->system, fd);
+            folders->system->close(folders->system, fd);
     }
 }
 
-static bool may_be_stale(const sv_tree *tree, int result) {
-    return result == -ESTALE || (result == -ENOENT && tree->shared);
+static bool may_be_stale(const sv_folders *folders, int result) {
+    return result == -ESTALE || (result == -ENOENT && folders->shared);
 }
 
-int sv_tree_find(const sv_tree *tree, const char *path, int flags) {
-    int fd = tree->system->open(tree->system, path, flags);
-    if (!may_be_stale(tree, fd))
+int sv_folders_find(const sv_folders *folders, const char *path, int flags) {
+    int fd = folders->system->open(folders->system, path, flags);
+    if (!may_be_stale(folders, fd))
         return fd;
-    revalidate(tree, path);
-    return tree->system->open(tree->system, path, flags);
+    revalidate(folders, path);
+    return folders->system->open(folders->system, path, flags);
 }
 
 static sv_status fail_not_regular(const char *path) {
     return sv_fail(SV_ERR_CORRUPT, "%s is not a regular file", path);
 }
 
-sv_status sv_tree_open(const sv_tree *tree, sv_file *file, struct stat *info) {
+sv_status sv_folders_open(const sv_folders *folders, sv_file *file, struct stat *info) {
     /* Without O_NONBLOCK, a FIFO would wait for a writer. */
-    int fd = sv_tree_find(tree, file->path, O_RDONLY | O_NONBLOCK);
+    int fd = sv_folders_find(folders, file->path, O_RDONLY | O_NONBLOCK);
     if (fd == -EWOULDBLOCK) /* a file server holds a lease on it */
-        fd = sv_tree_find(tree, file->path, O_RDONLY);
+        fd = sv_folders_find(folders, file->path, O_RDONLY);
     if (fd == -ENOTDIR || fd == -ELOOP || fd == -ENXIO)
         return fail_not_regular(file->path);
     if (fd < 0)
         return sv_fail_errno(-fd, "cannot open %s", file->path);
-    int result = tree->system->fstat(tree->system, fd, info);
+    int result = folders->system->fstat(folders->system, fd, info);
     if (result < 0 || !S_ISREG(info->st_mode)) {
-        tree->system->close(tree->system, fd);
+        folders->system->close(folders->system, fd);
         return result < 0 ? sv_fail_errno(-result, "cannot examine %s", file->path)
                           : fail_not_regular(file->path);
     }
-    file->system = tree->system;
+    file->system = folders->system;
     file->fd = fd;
     file->end = (uint64_t)info->st_size;
     return SV_OK;
 }
 
-sv_status sv_tree_unlink(const sv_tree *tree, const char *path) {
-    int result = tree->system->unlink(tree->system, path);
-    if (may_be_stale(tree, result)) {
-        revalidate(tree, path);
-        result = tree->system->unlink(tree->system, path);
+sv_status sv_folders_unlink(const sv_folders *folders, const char *path) {
+    int result = folders->system->unlink(folders->system, path);
+    if (may_be_stale(folders, result)) {
+        revalidate(folders, path);
+        result = folders->system->unlink(folders->system, path);
     }
     return result == 0 || result == -ENOENT ? SV_OK : sv_fail_change(result, "remove", path);
 }
 
 /* Says whether `folder` is known to be durable. With `forget`, it no longer is afterwards. */
-static bool recall_durable(sv_tree *tree, const char *folder, bool forget) {
+static bool recall_durable(sv_folders *folders, const char *folder, bool forget) {
     bool found = false;
-    pthread_mutex_lock(&tree->lock);
+    pthread_mutex_lock(&folders->lock);
     for (size_t i = 0; i < SV_DURABLE_FOLDERS; i++) {
-        if (!tree->durable[i] || strcmp(tree->durable[i], folder) != 0)
+        if (!folders->durable[i] || strcmp(folders->durable[i], folder) != 0)
             continue;
         found = true;
         if (forget) {
-            free(tree->durable[i]);
-            tree->durable[i] = NULL;
+            free(folders->durable[i]);
+            folders->durable[i] = NULL;
         }
     }
-    pthread_mutex_unlock(&tree->lock);
+    pthread_mutex_unlock(&folders->lock);
     return found;
 }
 
-static void note_durable(sv_tree *tree, const char *folder) {
-    if (recall_durable(tree, folder, false))
+static void note_durable(sv_folders *folders, const char *folder) {
+    if (recall_durable(folders, folder, false))
         return;
-    pthread_mutex_lock(&tree->lock);
-    char **slot = &tree->durable[tree->durable_next++ % SV_DURABLE_FOLDERS];
+    pthread_mutex_lock(&folders->lock);
+    char **slot = &folders->durable[folders->durable_next++ % SV_DURABLE_FOLDERS];
     free(*slot);
     *slot = strdup(folder); /* without memory, it is synced again next time */
-    pthread_mutex_unlock(&tree->lock);
+    pthread_mutex_unlock(&folders->lock);
 }
 
 /* Climbs until a folder can be made, then makes those below it. Returns as mkdir does. */
-static int make_folders(sv_tree *tree, const char *path, char folder[PATH_MAX]) {
+static int make_folders(sv_folders *folders, const char *path, char folder[PATH_MAX]) {
     size_t full = sv_folder_length(path);
     folder_at(path, full, folder);
     int result;
     for (;;) {
-        recall_durable(tree, folder, true);
-        result = tree->system->mkdir(tree->system, folder);
+        recall_durable(folders, folder, true);
+        result = folders->system->mkdir(folders->system, folder);
         if (result != -ENOENT || is_top(folder))
             break;
         go_up(folder);
     }
     for (size_t length = strlen(folder); length < full && (result == 0 || result == -EEXIST);) {
         length += 1 + strcspn(path + length + 1, "/");
-        result = tree->system->mkdir(tree->system, folder_at(path, length, folder));
+        result = folders->system->mkdir(folders->system, folder_at(path, length, folder));
     }
     return result == -EEXIST ? 0 : result;
 }
@@ -222,19 +223,19 @@ static uint64_t file_size_limit(void) {
     return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }
 
-sv_status sv_tree_create(sv_tree *tree, sv_file *file) {
-    sv_system *system = tree->system;
+sv_status sv_folders_create(sv_folders *folders, sv_file *file) {
+    sv_system *system = folders->system;
     const int flags = O_WRONLY | O_CREAT | O_EXCL;
     int fd = system->open(system, file->path, flags);
     for (unsigned waited_ms = 0; fd == -ENOENT || fd == -ESTALE;) {
         char folder[PATH_MAX];
-        if (may_be_stale(tree, fd))
-            revalidate(tree, file->path);
-        int result = make_folders(tree, file->path, folder);
-        if (result < 0 && !may_be_stale(tree, result))
+        if (may_be_stale(folders, fd))
+            revalidate(folders, file->path);
+        int result = make_folders(folders, file->path, folder);
+        if (result < 0 && !may_be_stale(folders, result))
             return sv_fail_change(result, "create the folder", folder);
         fd = system->open(system, file->path, flags);
-        if (!may_be_stale(tree, fd) || waited_ms >= LATE_FOLDER_WAIT_MS)
+        if (!may_be_stale(folders, fd) || waited_ms >= LATE_FOLDER_WAIT_MS)
             break;
         unsigned pause_ms = SV_MIN(waited_ms + 10, 1000);
         system->sleep(system, pause_ms);
@@ -256,23 +257,23 @@ sv_status sv_file_sync(const sv_file *file) {
 }
 
 /* Returns 0 or a negative errno. */
-static int sync_folder(const sv_tree *tree, const char *folder) {
-    int fd = sv_tree_find(tree, folder, FOLDER_FLAGS);
+static int sync_folder(const sv_folders *folders, const char *folder) {
+    int fd = sv_folders_find(folders, folder, FOLDER_FLAGS);
     if (fd < 0)
         return fd;
-    int result = tree->system->fsync(tree->system, fd);
-    tree->system->close(tree->system, fd);
+    int result = folders->system->fsync(folders->system, fd);
+    folders->system->close(folders->system, fd);
     /* SMB and some FUSE file systems have no such call for folders. */
     return result == -EINVAL ? 0 : result;
 }
 
 /* Any folder on the way may be new, made by another rank or by a process that then died. */
-static sv_status sync_ancestors(sv_tree *tree, char folder[PATH_MAX]) {
-    while (!is_top(folder) && !recall_durable(tree, folder, false)) {
+static sv_status sync_ancestors(sv_folders *folders, char folder[PATH_MAX]) {
+    while (!is_top(folder) && !recall_durable(folders, folder, false)) {
         go_up(folder);
-        int result = sync_folder(tree, folder);
+        int result = sync_folder(folders, folder);
         /* Nobody like us made a folder in one that we cannot read or write. */
-        if ((result == -EACCES || result == -EROFS) && strlen(folder) < strlen(tree->root))
+        if ((result == -EACCES || result == -EROFS) && strlen(folder) < strlen(folders->root))
             break;
         if (result < 0)
             return sv_fail_change(result, "sync the folder", folder);
@@ -280,13 +281,13 @@ static sv_status sync_ancestors(sv_tree *tree, char folder[PATH_MAX]) {
     return SV_OK;
 }
 
-sv_status sv_tree_sync_names(sv_tree *tree, const char *path) {
+sv_status sv_folders_sync_names(sv_folders *folders, const char *path) {
     char folder[PATH_MAX];
-    int result = sync_folder(tree, folder_at(path, sv_folder_length(path), folder));
+    int result = sync_folder(folders, folder_at(path, sv_folder_length(path), folder));
     if (result < 0)
         return sv_fail_change(result, "sync the folder", folder);
-    SV_TRY(sync_ancestors(tree, folder));
-    note_durable(tree, folder_at(path, sv_folder_length(path), folder));
-    note_durable(tree, tree->root);
+    SV_TRY(sync_ancestors(folders, folder));
+    note_durable(folders, folder_at(path, sv_folder_length(path), folder));
+    note_durable(folders, folders->root);
     return SV_OK;
 }
