@@ -72,6 +72,11 @@ static sv_status compose(void *context, const sv_entry *head, sv_entry *entry) {
     commit->maybe_logged = false;
     SV_TRY(check_epoch(commit->store, head));
     uint64_t parent = parent_after(commit->store, head);
+    if (parent != commit->parent.sequence && commit->needs_same_parent)
+        return sv_fail(SV_ERR_FENCED,
+                       "a job saved to %s meanwhile, and this copy would hide its checkpoint. "
+                       "Nothing was changed. Stop the job, and try again.",
+                       commit->store->location);
     if (parent != commit->parent.sequence) {
         discard_root(commit);
         SV_TRY(read_parent(commit, parent));

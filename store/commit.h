@@ -8,6 +8,8 @@
 /* Start it as {.store = s}. */
 typedef struct sv_commit {
     sv_store *store;
+    /* For a copy of older state, which must not hide what a job commits meanwhile. */
+    bool needs_same_parent;
     /* The commit that the new one follows, and its root, which is empty if it cannot be read. */
     sv_entry parent;
     sv_buffer parent_root;

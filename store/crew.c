@@ -5,6 +5,7 @@
 enum { BYTES_WORTH_A_THREAD = 2 << 20, PROGRESS_INTERVAL_MS = 100 };
 
 static _Thread_local bool thread_is_ours;
+static _Thread_local bool thread_is_working;
 
 void sv_thread_is_ours(void) {
     thread_is_ours = true;
@@ -46,15 +47,24 @@ bool sv_crew_advance(sv_crew *crew, uint64_t bytes) {
     return !crew->stopped;
 }
 
+static void work_here(sv_crew *crew) {
+    bool before = thread_is_working;
+    thread_is_working = true;
+    stop_on_failure(crew, crew->work(crew));
+    thread_is_working = before;
+}
+
 static void *run_worker(void *argument) {
     sv_crew *crew = argument;
     sv_thread_is_ours();
-    stop_on_failure(crew, crew->work(crew));
+    work_here(crew);
     return NULL;
 }
 
 sv_status sv_crew_run(sv_crew *crew) {
-    uint64_t worthwhile = 1 + crew->total_bytes / BYTES_WORTH_A_THREAD;
+    /* Where a source reads a checkpoint, the outer crew has the threads and reports progress. */
+    crew->uninterruptible |= thread_is_working;
+    uint64_t worthwhile = thread_is_working ? 1 : 1 + crew->total_bytes / BYTES_WORTH_A_THREAD;
     crew->size = (unsigned)SV_MIN(crew->store->options.threads, worthwhile);
 
     /* Fewer threads than hoped for still do the work. */
@@ -63,7 +73,7 @@ sv_status sv_crew_run(sv_crew *crew) {
     while (started + 1 < crew->size &&
            sv_thread_start(&threads[started], run_worker, crew) == SV_OK)
         started++;
-    stop_on_failure(crew, crew->work(crew));
+    work_here(crew);
     while (started > 0)
         (void)pthread_join(threads[--started], NULL);
     return sv_failure_raise(&crew->failure);

@@ -324,6 +324,8 @@ static void random_rule(uint64_t *seed, const naive_model *model, const struct n
     bool stackable = p->ndim > 1 && p->shape[axis] >= (uint64_t)grid->pp * grid->virtual_stages;
     rule->stage = between(seed, 0, stackable ? NAIVE_STACKED : NAIVE_LAYER);
     APPEND(rule->text, "%s", stages[rule->stage]);
+    if (rule->stage == NAIVE_LAYER)
+        APPEND(rule->text, "(of=%ju)", model->layer_count);
     uint32_t free_axes = p->ndim;
     if (rule->stage == NAIVE_STACKED) {
         rule->pp = (naive_cut){.kind = NAIVE_LAYERS, .axis = axis};
