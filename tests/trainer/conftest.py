@@ -1,0 +1,12 @@
+import pytest
+from training import MPI_ENVIRONMENT, Trainer
+
+
+@pytest.fixture(scope="session")
+def trainer(run, run_stepvault, build_dir):
+    if not (build_dir / "bin" / "stepvault-train").exists():
+        pytest.skip("stepvault-train was not built: it needs MPI and OpenBLAS")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in MPI_ENVIRONMENT.items():
+            patch.setenv(name, value)
+        yield Trainer(build_dir / "bin" / "stepvault-train", run, run_stepvault)
