@@ -38,7 +38,7 @@ run_ctest() {
 # A file stays on one worker, so the launches that its tests share are made once.
 run_pytest() {
     PATH=$venv/bin:$PATH STEPVAULT_BUILD=$root/$1 "${fixed_addresses[@]}" "$venv/bin/python" \
-        -m pytest -q --numprocesses "$jobs" --dist loadfile --durations 5 \
+        -m pytest -q --numprocesses "$jobs" --dist loadfile --durations 5 --show-capture=stderr \
         --junitxml "$reports/$stage.xml" "${@:2}"
 }
 
