@@ -1,5 +1,6 @@
 """Turns a nested state into named tensors, values and a tree."""
 
+import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -33,6 +34,11 @@ _STATE_ROLES = {
 def state_role(key: object) -> str:
     """The role of an entry in a parameter's optimizer state."""
     return _STATE_ROLES.get(str(key), "optimizer")
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _state_label(key: object, weight: str | None, per_rank: bool) -> Label:
+    return Label(state_role(key), weight, per_rank)
 
 
 def flatten(root: Any, state: State) -> None:
@@ -269,7 +275,7 @@ class _Flattener:
         self.tree.nodes[name] = ["dict", list(entries)]
         known, add = self.walk.entries, self.walk.state.add
         for key, child in entries.items():
-            path, label = f"{name}.{key}", Label(state_role(key), weight, general.per_rank)
+            path, label = f"{name}.{key}", _state_label(key, weight, general.per_rank)
             if isinstance(child, Tensor) and path not in known:
                 known[path] = None
                 add(path, child, label)

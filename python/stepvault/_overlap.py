@@ -1,5 +1,7 @@
 """Guards the tensors that a save copies in the background."""
 
+import operator
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,77 +11,95 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from ._dtensor import local_of
-from ._state import State
+from ._native import CData
+from ._state import ORDINARY, State
 from .errors import InvalidError
 
 _SAMPLES = 8
+_CONSTANT_WORD = np.zeros(1, np.uint32)  # read in place of a tensor that is smaller
+_VERSION = operator.attrgetter("_version")
 
 
 class Overlap:
-    """Holds back the optimizers' next step, and notices any other write to their tensors.
-
-    Version counters miss writes through `.data` and are raised only when an operation has ended,
-    so a few elements of each tensor are compared as well.
-    """
+    """Holds back the optimizers' next step, and notices any other write to their tensors."""
 
     def __init__(self, optimizers: Optimizer | Iterable[Optimizer]) -> None:
         self._given = optimizers
-        self._optimizers: list[Optimizer] = []
-        self._hooks: list[Any] = []
-        self._names: list[str] = []
-        self._counted: list[Tensor] = []
-        self._versions: list[int] = []
-        self._memory: list[torch.UntypedStorage] = []
-        self._sample: Callable[[], Any] = lambda: np.empty((0, _SAMPLES))
-        self._samples = self._sample()
+        self._gates: list[_Gate] = []
+        self._watch: _Watch | None = None
 
-    def submit(self, state: State, submit: Callable[[], None]) -> None:
+    def submit(self, state: State, handle: CData) -> None:
         """Submits `state` with the optimizers' tensors deferred, and notes how they are now."""
-        given = self._given
-        self._optimizers = list(given) if isinstance(given, Iterable) else [given]
-        state.deferrable = owned = [t for one in self._optimizers for t in _tensors_of(one)]
-        submit()
-        tensors = [state.tensors[row] for row in state.deferred_rows]
-        self._names = [state.names[row] for row in state.deferred_rows]
-        # A DTensor has a counter apart from its local tensor's.
-        by_address = {local_of(tensor).data_ptr(): tensor for tensor in owned}
-        addresses = list(map(Tensor.data_ptr, tensors))
-        self._counted = tensors + [by_address[address] for address in addresses]
-        self._versions = [tensor._version for tensor in self._counted]
-        # `p.data = other` would free the memory that is being read.
-        self._memory = list(map(Tensor.untyped_storage, tensors))
-        if tensors:
-            self._sample = _sampler(tensors, addresses)
-            self._samples = self._sample()
+        optimizers = list(self._given) if isinstance(self._given, Iterable) else [self._given]
+        owned = {
+            (tensor if type(tensor) in ORDINARY else local_of(tensor)).data_ptr(): tensor
+            for optimizer in optimizers
+            for tensor in _tensors_of(optimizer)
+        }
+        state.deferrable = owned.keys() - {0}
+        state.submit(handle)
+        self._gates = list(map(_gate_of, optimizers))
+        if state.deferred_rows:
+            self._watch = _Watch(state, owned)
 
     def hold_steps(self, wait: Callable[[], None]) -> None:
-        def hook(*_arguments: Any) -> None:
-            wait()
-
-        # An optimizer has imported torch._dynamo already, and a compiled step must not trace this.
-        eager = torch.compiler.disable(hook) if self._optimizers else hook
-        self._hooks = [optimizer.register_step_pre_hook(eager) for optimizer in self._optimizers]
+        for gate in self._gates:
+            gate[self] = wait
 
     def verify(self) -> None:
         """Runs on the background thread, once the tensors are copied."""
-        changed = (self._sample() != self._samples).any(axis=1)
-        changed |= (
-            np.not_equal([tensor._version for tensor in self._counted], self._versions)
-            .reshape(2, -1)
-            .any(axis=0)
-        )
-        self._counted, self._memory = [], []
-        if changed.any():
+        watch, self._watch = self._watch, None
+        if watch and (changed := watch.changed()):
             raise InvalidError(
-                f"{self._names[changed.argmax()]!r} ({changed.sum()} tensors in all) changed "
-                "before it was copied, so nothing was saved. With overlap=, only optimizer.step() "
-                "may change the optimizer's tensors; before anything else does, call "
-                "pending.wait_copied()."
+                f"{changed[0]!r} ({len(changed)} tensors in all) changed before it was copied, so "
+                "nothing was saved. With overlap=, only optimizer.step() may change the "
+                "optimizer's tensors; before anything else does, call pending.wait_copied()."
             )
 
     def release(self) -> None:
-        for hook in self._hooks:
-            hook.remove()
+        for gate in self._gates:
+            gate.pop(self, None)
+
+
+_Gate = dict[Overlap, Callable[[], None]]
+_gates: weakref.WeakKeyDictionary[Optimizer, _Gate] = weakref.WeakKeyDictionary()
+
+
+def _gate_of(optimizer: Optimizer) -> _Gate:
+    """What its steps wait for. The hook stays, as a compiled step is compiled again for each new one."""
+    if optimizer not in _gates:
+        gate = _gates[optimizer] = {}
+
+        def hook(*_arguments: Any) -> None:
+            for wait in list(gate.values()):
+                wait()
+
+        optimizer.register_step_pre_hook(torch.compiler.disable(hook))
+    return _gates[optimizer]
+
+
+class _Watch:
+    """Version counters miss writes through `.data`, and are raised only when an operation has
+    ended, so a few places in each tensor are compared as well."""
+
+    def __init__(self, state: State, owned: dict[int, Tensor]) -> None:
+        tensors = [state.tensors[row] for row in state.deferred_rows]
+        addresses = list(map(Tensor.data_ptr, tensors))
+        self._names = [state.names[row] for row in state.deferred_rows]
+        # The optimizer's own tensor may be a DTensor, which has a counter apart from its local one.
+        self._counted = tensors + [owned[address] for address in addresses]
+        self._versions = list(map(_VERSION, self._counted))
+        # `p.data = other` would free the memory that is being read.
+        self._memory = list(map(Tensor.untyped_storage, tensors))
+        self._sample = _sampler(tensors, addresses)
+        self._samples = self._sample()
+
+    def changed(self) -> list[str]:
+        versions = np.not_equal(list(map(_VERSION, self._counted)), self._versions)
+        changed = versions.reshape(2, -1).any(axis=0) | (self._sample() != self._samples).any(
+            axis=1
+        )
+        return [self._names[row] for row in np.flatnonzero(changed)]
 
 
 def _tensors_of(optimizer: Optimizer) -> list[Tensor]:
@@ -95,21 +115,26 @@ def _tensors_of(optimizer: Optimizer) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor.layout is torch.strided]
 
 
-class _Memory:
-    """Shows NumPy a stretch of the address space, so that one indexing reads from every tensor."""
+class _Words:
+    """Shows NumPy a stretch of the address space as a word at every byte, so that one indexing reads
+    from all tensors."""
 
-    def __init__(self, start: int, size: int) -> None:
-        self.__array_interface__ = {"data": (start, True), "shape": (size,), "typestr": "|u1"}
+    def __init__(self, start: int, count: int) -> None:
+        self.__array_interface__ = {
+            "data": (start, True),
+            "shape": (count,),
+            "strides": (1,),
+            "typestr": "<u4",
+        }
 
 
 def _sampler(tensors: Sequence[Tensor], addresses: Sequence[int]) -> Callable[[], Any]:
-    """Reads four bytes at each of several places from the start of each tensor to its end."""
+    """Reads a word at each of several places from the start of each tensor to its end."""
     sizes = np.array([t.nbytes if t.is_contiguous() else t.element_size() for t in tensors])
-    last = np.maximum(sizes - 1, 0)[:, None]
-    words = (last * np.arange(_SAMPLES) // (_SAMPLES - 1)) & ~3
-    places = np.minimum(words[:, :, None] + np.arange(4), last[:, :, None])
-    places = places.reshape(len(tensors), -1) + np.array(addresses)[:, None]
+    places = (sizes - 4)[:, None] * np.arange(_SAMPLES) // (_SAMPLES - 1) & ~3
+    places += np.array(addresses)[:, None]
+    places[sizes < 4] = _CONSTANT_WORD.ctypes.data
     start = int(places.min())
     places -= start
-    memory = np.asarray(_Memory(start, int(places.max()) + 1))
-    return lambda: memory[places]
+    words = np.asarray(_Words(start, int(places.max()) + 1))
+    return lambda: words[places]

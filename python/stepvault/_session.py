@@ -4,6 +4,7 @@ The caller's part of an operation runs in a hook, so an exception on one rank fa
 """
 
 import contextlib
+import gc
 import operator
 import os
 import weakref
@@ -127,7 +128,7 @@ class Session:
         def before_save(handle: CData) -> None:
             _check_step(step)
             fill(state)
-            guard.submit(state, lambda: state.submit(handle))
+            guard.submit(state, handle)
 
         with self._collective("before_save", before_save, after_copy=guard.verify) as (
             handle,
@@ -180,7 +181,8 @@ class Session:
         def first(*arguments: CData) -> None:
             if failure:
                 raise failure
-            prepare(*arguments)
+            with collection_paused():
+                prepare(*arguments)
 
         if self._group:
             self._group.connect()
@@ -215,6 +217,19 @@ class Session:
         pending, self._pending = self._pending, None
         _exit.waiters.discard(self.wait)
         return pending._take_failure()
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """Describing many tensors makes enough objects to set off a full garbage collection, which
+    takes a tenth of a second in a process that has imported PyTorch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def encode_ref(ref: Ref) -> bytes:

@@ -33,8 +33,8 @@ class State:
         self._boxes: dict[int, tuple[Sequence[int], Sequence[int]]] = {}
         self._values: list[tuple[str, Value, Label]] = []
         self.metrics: Mapping[str, Any] = {}
-        # Shards in these tensors' memory are copied in the background; `submit` lists them.
-        self.deferrable: Collection[Tensor] = ()
+        # Shards that start at these addresses are copied in the background; `submit` lists them.
+        self.deferrable: Collection[int] = ()
         self.deferred_rows: list[int] = []
 
     def add(self, name: str, tensor: Tensor, label: Label = PLAIN) -> None:
@@ -60,15 +60,16 @@ class State:
 
     def addressable(self, name: str, tensor: Tensor) -> Tensor:
         """`tensor` if the library can use its memory, and otherwise a staged copy."""
-        if (
-            type(tensor) not in ORDINARY
-            or not tensor.is_cpu
-            or tensor.layout is not _STRIDED
-            or tensor.dtype not in DTYPE_CODES
-            or tensor.is_nested
-        ) and (reason := _unsupported(tensor)):
+        usual = (
+            type(tensor) in ORDINARY
+            and tensor.is_cpu
+            and tensor.layout is _STRIDED
+            and tensor.dtype in DTYPE_CODES
+            and not tensor.is_nested
+        )
+        if not usual and (reason := _unsupported(tensor)):
             raise refusal(name, reason)
-        if tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg():
+        if (usual or tensor.is_cpu) and not tensor.is_conj() and not tensor.is_neg():
             return tensor
         return self.staging.stage(tensor)
 
@@ -170,8 +171,7 @@ class State:
 
     def _mark_deferred(self, table: Table) -> None:
         data, deferred = table.column("data"), table.column("deferred")
-        if self.deferrable:
-            wanted = {_dtensor.local_of(tensor).data_ptr() for tensor in self.deferrable} - {0}
+        if wanted := self.deferrable:
             self.deferred_rows = [row for row, at in enumerate(data.tolist()) if at in wanted]
             deferred[self.deferred_rows] = True
         # Nothing else can change a staged copy, so a second one need not be waited for.

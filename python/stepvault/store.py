@@ -14,7 +14,7 @@ from ._group import default_group
 from ._native import check, ffi, lib
 from ._plan import Plan
 from ._restore import restore
-from ._session import DEFAULT_TIMEOUT_S, Ref, Session, encode_ref
+from ._session import DEFAULT_TIMEOUT_S, Ref, Session, collection_paused, encode_ref
 from ._state import State
 from ._stored import Stored
 from .checkpoint import Checkpoint, from_summary
@@ -122,7 +122,7 @@ class Store:
         another number of ranks, a dict from each of those ranks to its copy.
         """
         session = self._session
-        with session.open(ref) as contents:
+        with session.open(ref) as contents, collection_paused():
             return _build.read(contents, path, session.rank, session.ranks)
 
     def history(self, *, all: bool = False) -> list[Checkpoint]:

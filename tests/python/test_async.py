@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 
 import pytest
 import torch
@@ -67,7 +68,35 @@ def test_the_next_step_waits_for_the_overlapped_copy(store, options):
         state["optim"].step()
     for step in range(0, 6, 2):
         assert_same(store.read(step + 1), store.read(step))
-    assert not state["optim"]._optimizer_step_pre_hooks
+
+
+def test_a_compiled_step_waits_too_and_is_not_compiled_again(store):
+    state, graphs = large_training(), []
+    step = torch.compile(
+        state["optim"].step, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    counts = []
+    for number in range(4):
+        expected = copy.deepcopy(state["model"].state_dict())
+        store.save_async(number, state, overlap=state["optim"])
+        step()
+        assert_same(store.read(path="model"), expected)
+        counts.append(len(graphs))
+    assert counts[0] > 0 and counts[1] == counts[-1]
+
+
+def test_no_tensor_is_kept_alive_after_its_save_or_load(store):
+    gc.disable()
+    try:
+        for use in (store.save, store.save_async, lambda _, state: store.load(state)):
+            tensor = torch.ones(4)
+            alive = weakref.ref(tensor)
+            use(1, {"w": tensor})
+            store.wait()
+            del tensor
+            assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_tensors_that_are_reallocated_between_saves(store):
