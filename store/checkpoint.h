@@ -25,7 +25,7 @@ sv_status sv_root_read(sv_store *store, const sv_entry *commit, const sv_watcher
                        sv_buffer *root);
 /* `root` has passed its hash. */
 sv_status sv_checkpoint_new(sv_store *store, const sv_entry *commit, sv_view root,
-                            sv_checkpoint **checkpoint);
+                            sv_checkpoint **out);
 /* Both of the above. */
 sv_status sv_checkpoint_of(sv_store *store, const sv_entry *commit, const sv_watcher *watcher,
                            sv_checkpoint **checkpoint);
@@ -38,7 +38,7 @@ bool sv_checkpoint_has_same_ranks(const sv_checkpoint *checkpoint);
 void sv_append_per_rank(const sv_checkpoint *checkpoint, const char *name);
 bool sv_holders_include(const uint32_t *holders, size_t count, uint32_t rank);
 
-sv_status sv_checkpoint_part(sv_checkpoint *checkpoint, uint32_t index, const sv_part **part);
+sv_status sv_checkpoint_part(sv_checkpoint *checkpoint, uint32_t index, const sv_part **out);
 
 /* A piece's box, and its chunks. */
 typedef struct sv_piece_chunks {

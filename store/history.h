@@ -20,8 +20,8 @@ struct sv_history {
 /* Moves the entry of the last item to the caller. */
 void sv_history_take_entry(sv_history *history, sv_entry *entry);
 
-/* `ref` is as for sv_load. Sets `*epoch` if the commit is `latest`; it may be NULL. The caller
- * frees the entry, also after a failure. */
-sv_status sv_resolve(sv_store *store, const char *ref, sv_entry *entry, uint64_t *epoch);
+/* `text` is a REF, as for sv_load. Sets `*epoch` if the commit is `latest`; it may be NULL. The
+ * caller frees the entry, also after a failure. */
+sv_status sv_resolve(sv_store *store, const char *text, sv_entry *entry, uint64_t *epoch);
 
 #endif

@@ -27,7 +27,7 @@ typedef struct sv_pack_writer {
 } sv_pack_writer;
 
 /* Finds room for `size` bytes, and fills in the transfer's file, offset and padded size. */
-sv_status sv_pack_writer_place(sv_pack_writer *writer, size_t size, sv_nonce *pack,
+sv_status sv_pack_writer_place(sv_pack_writer *writer, size_t size, sv_nonce *name,
                                sv_transfer *transfer);
 /* Makes the packs durable, once their transfers have ended, and adds their sizes to `*bytes`. */
 sv_status sv_pack_writer_seal(sv_pack_writer *writer, uint64_t *bytes);

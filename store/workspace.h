@@ -36,7 +36,7 @@ typedef struct sv_workspace {
 
 #define SV_CHUNK_ALIGNMENT 64
 
-sv_status sv_workspace_take(sv_store *store, sv_workspace **space);
+sv_status sv_workspace_take(sv_store *store, sv_workspace **out);
 /* Waits for its transfers. Returns `status` if that is a failure, and otherwise theirs. */
 sv_status sv_workspace_return(sv_workspace *space, sv_status status);
 void sv_workspaces_free(sv_store *store);

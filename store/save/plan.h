@@ -10,8 +10,8 @@
 typedef struct sv_save_plan sv_save_plan;
 
 /* A request is a rank's state, encoded as a root manifest. Checks that they agree and cover each
- * tensor exactly. An answer is a byte of sv_duty for each block. Free `*plan` in any case. */
-sv_status sv_save_plan_new(const sv_view *requests, uint32_t rank_count, sv_save_plan **plan,
+ * tensor exactly. An answer is a byte of sv_duty for each block. Free `*out` in any case. */
+sv_status sv_save_plan_new(const sv_view *requests, uint32_t rank_count, sv_save_plan **out,
                            sv_buffer *answers);
 /* A request has a fingerprint for each block with SV_DUTY_COMPARE. The answers are further duties:
  * to write the replicas that turned out to differ. */

@@ -23,12 +23,12 @@ typedef struct sv_writer sv_writer;
 /* `blocks` are some of the state's. They, the state and `parent` (which may be NULL) are borrowed.
  */
 sv_status sv_writer_new(sv_store *store, const sv_state *state, const sv_block *const *blocks,
-                        size_t count, sv_checkpoint *parent, sv_writer **writer);
+                        size_t count, sv_checkpoint *parent, sv_writer **out);
 /* Does each block's duties, a set of sv_duty. May be called again, for more. */
 sv_status sv_writer_run(sv_writer *writer, const uint8_t *duties);
 /* Makes the packs and this rank's part durable. With nothing written there is no part, and
  * `*stored_bytes` is 0. */
-sv_status sv_writer_finish(sv_writer *writer, sv_digest *part, uint64_t *stored_bytes);
+sv_status sv_writer_finish(sv_writer *writer, sv_digest *id, uint64_t *stored_bytes);
 const sv_block_result *sv_writer_result(const sv_writer *writer, size_t block);
 /* With `discard`, removes all that it wrote. */
 void sv_writer_free(sv_writer *writer, bool discard);
