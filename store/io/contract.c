@@ -70,8 +70,8 @@ void sv_listing_free(sv_listing *listing) {
     memset(listing, 0, sizeof *listing);
 }
 
-sv_status sv_nonce(char out[SV_NONCE_SIZE]) {
-    uint8_t bytes[SV_NONCE_SIZE / 2];
+sv_status sv_random_name(char out[SV_RANDOM_NAME_SIZE]) {
+    uint8_t bytes[SV_RANDOM_NAME_SIZE / 2];
     if (TEMP_FAILURE_RETRY(getrandom(bytes, sizeof bytes, 0)) < 0) {
         int number = errno;
         return sv_fail_errno(number, "cannot get random bytes");

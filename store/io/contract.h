@@ -19,7 +19,7 @@ sv_status sv_listing_add(sv_listing *listing, const char *name, size_t size);
 void sv_listing_sort(sv_listing *listing);
 
 /* Hex digits and a NUL that no other call, in any process, will give. */
-#define SV_NONCE_SIZE 33
-sv_status sv_nonce(char out[SV_NONCE_SIZE]);
+#define SV_RANDOM_NAME_SIZE 33
+sv_status sv_random_name(char out[SV_RANDOM_NAME_SIZE]);
 
 #endif

@@ -54,11 +54,13 @@ static void *serve(void *context) {
     return NULL;
 }
 
-/* The new thread takes none of the host's signals. */
+/* The new thread takes none of the host's signals, but its faults reach a crash reporter. */
 static void add_thread(sv_pool *pool) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     if (pthread_create(&pool->threads[pool->thread_count], NULL, serve, pool) == 0)
         pool->thread_count++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -17,8 +17,8 @@ typedef struct draft {
 } draft;
 
 static sv_status create_temporary(sv_folders *folders, draft *item) {
-    char nonce[SV_NONCE_SIZE];
-    SV_TRY(sv_nonce(nonce));
+    char nonce[SV_RANDOM_NAME_SIZE];
+    SV_TRY(sv_random_name(nonce));
     if (snprintf(item->file.path, PATH_MAX, "%.*s/.tmp-%s", (int)sv_folder_length(item->target),
                  item->target, nonce) >= PATH_MAX)
         return sv_fail_change(-ENAMETOOLONG, "create", item->target);
@@ -58,7 +58,8 @@ static int is_in_place(const sv_folders *folders, const draft *item) {
         result = system->fstat(system, item->file.fd, &ours);
     if (result < 0)
         return result;
-    return ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+    /* The link count tells where inode numbers are made up for each name, as under FUSE. */
+    return ours.st_nlink > 1 || (ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino);
 }
 
 static bool is_unsupported(int result) {

@@ -156,8 +156,8 @@ static sv_status judge_reply(sv_s3_request *request, const sv_http_outcome *outc
         return SV_OK;
     if (!reveals(text, &identity->credentials))
         memcpy(reply->error, text, strnlen(text, sizeof reply->error - 1));
-    sv_error_format("HTTP %ld%s%s", reply->code, *reply->error ? " " : "", reply->error);
     sv_xml_find(body, "Error", "Message", text);
+    sv_error_format("HTTP %ld%s%s", reply->code, *reply->error ? " " : "", reply->error);
     if (*text && !reveals(text, &identity->credentials))
         sv_error_append(": %.500s", text);
     *next = remedy_for(reply, identity);

@@ -24,7 +24,7 @@ typedef struct sv_s3_reply {
     int64_t size;       /* Content-Length, or -1 */
     int64_t modified_s; /* or -1 */
     char etag[SV_S3_ETAG_SIZE];
-    char claim[SV_NONCE_SIZE];
+    char claim[SV_RANDOM_NAME_SIZE];
     char region[SV_S3_REGION_SIZE];
 } sv_s3_reply;
 

@@ -15,11 +15,20 @@ static sv_s3_request put_request(const sv_object *object, const char *claim) {
                            .claim = claim};
 }
 
+static sv_status compare_bytes(sv_s3_client *client, const sv_object *object, bool *same) {
+    sv_buffer found = {0};
+    sv_status status = sv_s3_get(client, object->name, object->bytes.size, &found);
+    *same = status == SV_OK && found.size == object->bytes.size &&
+            (found.size == 0 || memcmp(found.data, object->bytes.data, found.size) == 0);
+    sv_buffer_free(&found);
+    return status == SV_ERR_CORRUPT ? SV_OK : status;
+}
+
 /* When a reply is lost, the next attempt meets the first one's object. The mark tells it from a
- * rival's, even one with the same bytes. */
+ * rival's, even one with the same bytes. Where the server keeps no marks, the bytes must do. */
 static sv_status claim(sv_s3_client *client, const sv_object *object) {
-    char mark[SV_NONCE_SIZE];
-    SV_TRY(sv_nonce(mark));
+    char mark[SV_RANDOM_NAME_SIZE];
+    SV_TRY(sv_random_name(mark));
     sv_s3_request request = put_request(object, mark);
     sv_failure failure = {0};
     sv_failure_keep(&failure, sv_s3_send(client, &request));
@@ -27,7 +36,10 @@ static sv_status claim(sv_s3_client *client, const sv_object *object) {
         return SV_OK;
     sv_s3_reply found;
     sv_status status = sv_s3_examine(client, object->name, &found);
-    if (status == SV_OK && strcmp(found.claim, mark) == 0)
+    bool is_ours = status == SV_OK && strcmp(found.claim, mark) == 0;
+    if (status == SV_OK && !*found.claim)
+        status = compare_bytes(client, object, &is_ours);
+    if (is_ours)
         return SV_OK;
     if (status == SV_OK)
         return sv_s3_fail(client, "write", object->name, SV_ERR_EXISTS, "it exists already");
@@ -95,8 +107,8 @@ sv_status sv_s3_remove(sv_s3_client *client, const char *name) {
 }
 
 sv_status sv_s3_check_claims(sv_s3_client *client) {
-    char name[SV_NONCE_SIZE + 5] = ".tmp-";
-    SV_TRY(sv_nonce(name + 5));
+    char name[SV_RANDOM_NAME_SIZE + 5] = ".tmp-";
+    SV_TRY(sv_random_name(name + 5));
     sv_s3_request request = put_request(&(sv_object){.name = name}, name + 5);
     /* The first is refused too if its reply was lost, which shows the same. */
     sv_status status = sv_s3_send(client, &request);

@@ -17,8 +17,8 @@ static const char *base, *engine;
 static char location[4096];
 
 static int open_backend(void **state) {
-    char nonce[SV_NONCE_SIZE];
-    assert_ok(sv_nonce(nonce));
+    char nonce[SV_RANDOM_NAME_SIZE];
+    assert_ok(sv_random_name(nonce));
     snprintf(location, sizeof location, "%s/%s/run 1 (é+&=%%20?#)", base, nonce);
     assert_ok(sv_backend_open(location, engine, (sv_backend **)state));
     return 0;

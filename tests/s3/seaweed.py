@@ -84,12 +84,26 @@ class Server:
             config=config,
         )
 
+    def keys(self, prefix):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
+        return sorted(item["Key"] for page in pages for item in page.get("Contents", []))
+
+    def read(self, key):
+        return self.client.get_object(Bucket=BUCKET, Key=key)["Body"].read()
+
+    def unfinished_uploads(self, prefix):
+        uploads = self.client.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
+        return [upload["Key"] for upload in uploads if prefix in upload["Key"]]
+
     def takes_writes(self):
         errors = (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError)
         with contextlib.suppress(*errors):
             self.client.create_bucket(Bucket=BUCKET)
         with contextlib.suppress(*errors):
-            return self.client.put_object(Bucket=BUCKET, Key="ready", Body=b"x" * 100_000)
+            # The first write can get through before the 15 s that the server takes to warm up.
+            for key in ("first", "second"):
+                self.client.put_object(Bucket=BUCKET, Key=key, Body=b"x")
+            return True
         return False
 
 
@@ -128,8 +142,7 @@ def serve(weed, folder):
     ports = free_ports(8)
     server = Server(ports[0])
     log = folder / "log.txt"
-    # Growing more than one volume at a time stalls writes for the server's first 15 s.
-    settings = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1", "PATH": os.environ["PATH"]}
+    settings = {"PATH": os.environ["PATH"]}
     with log.open("w") as output:
         process = subprocess.Popen(
             command(weed, folder, ports), cwd=folder, stdout=output, stderr=output, env=settings
