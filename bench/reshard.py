@@ -15,16 +15,17 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-import stepvault
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from stepvault._native import lib
-from stepvault._splits import Splits
-from stepvault.layout import Flat, Grid, Split
 from support import measure, report
 from support.workloads import Workload, gpt_shapes
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
+
+import stepvault
+from stepvault._native import lib
+from stepvault._splits import Splits
+from stepvault.layout import Flat, Grid, Split
 
 SAVING_RANKS = 3
 GROUPS = {"model": torch.bfloat16} | dict.fromkeys(["master", "exp_avg", "exp_avg_sq"], torch.float)

@@ -1,9 +1,10 @@
 import json
 
 import pytest
-import stepvault
 import torch
 from torch import nn
+
+import stepvault
 
 RULES = """\
 # The first match counts.

@@ -1,11 +1,12 @@
 """The layout wrappers, in one process that plays each rank in turn."""
 
 import pytest
-import stepvault
 import torch
+from torch import nn
+
+import stepvault
 from stepvault import InvalidError, MismatchError, Tagged
 from stepvault.layout import Flat, Grid, Parallel, Split
-from torch import nn
 
 WHOLE = torch.arange(60.0).view(10, 6)
 

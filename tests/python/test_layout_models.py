@@ -3,13 +3,14 @@
 import copy
 
 import pytest
-import stepvault
 import torch
 import transformers
-from stepvault.layout import Grid, Parallel, Split
 from test_layout_ranks import MIXTRAL_RULES, PHI3_RULES, SCRIPT
 from transformers.models.falcon.modeling_falcon import FalconAttention
 from transformers.models.gpt_neox.modeling_gpt_neox import GPTNeoXAttention
+
+import stepvault
+from stepvault.layout import Grid, Parallel, Split
 
 SIZES = {
     "vocab_size": 101,

@@ -7,11 +7,12 @@ import warnings
 from pathlib import Path
 
 import pytest
-import stepvault
 import torch
 import torch.distributed as dist
-from stepvault.layout import Flat, Grid, Parallel, Split
 from torch import nn
+
+import stepvault
+from stepvault.layout import Flat, Grid, Parallel, Split
 
 SCRIPT = __file__
 COMMON_RULES = """
@@ -178,9 +179,9 @@ def test_50257_rows_go_from_tp_1_to_4_to_2(folder):
 
 def test_another_layout_is_told_which_drifted_copy_it_got(folder):
     state = {"norm": torch.empty(5), "kv": torch.empty(6, 2)}
-    with stepvault.Store(folder / "drifted") as store:
-        with pytest.warns(stepvault.StoreWarning, match="rank 0"):
-            store.load(state)
+    warned = pytest.warns(stepvault.StoreWarning, match="rank 0's copy")
+    with stepvault.Store(folder / "drifted") as store, warned:
+        store.load(state)
     assert not state["norm"].any() and state["kv"][:, 0].tolist() == [0, 0, 0, 2, 2, 2]
 
 
