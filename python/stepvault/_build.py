@@ -59,8 +59,6 @@ class Builder:
         if node[0] in _tree.MAPPINGS:
             return self._mapping(name, node, like, depth)
         if node[0] in _tree.SEQUENCES:
-            if node[1] > 64 and node[1] > self.stored.entry_count():
-                raise malformed(f"{name!r} is longer than the checkpoint has entries")
             return self._sequence(name, node, like, depth)
         if node[0] == "names":
             return lambda: list(node[1])
@@ -127,6 +125,8 @@ class Builder:
                 children[key], found = later, True
                 continue
             self.dropped.append(path)
+            if len(self.dropped) > 10_000 and len(self.dropped) > 64 * self.stored.entry_count():
+                raise malformed(f"{name!r} lists far more entries than the checkpoint has")
             if like is not NOTHING:
                 children[key] = _constant(like)
         return children if found else None

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from . import _leaves, _tree
 from ._dtypes import PLAIN, Label
-from ._objects import access_to, call_user, tagged_label
+from ._objects import access_to, call_user, copy_settings, local_optimizer, tagged_label
 from ._state import State, refusal
 from ._tree import TREE, Tree, join
 from ._weights import Weights
@@ -47,6 +47,8 @@ def flatten(root: Any, state: State) -> None:
     flattener = _Flattener(walk, Tree(), None)
     flattener.visit("", root, PLAIN, 0)
     walk.finish()
+    if TREE in "\0".join(walk.entries):
+        raise refusal(next(name for name in walk.entries if TREE in name), f"{TREE} is reserved")
     for name, local in state.splits.buffers.items():
         flattener.tree.nodes[name] = ["dict", local.keys()]
     data = flattener.tree.encode()
@@ -149,8 +151,6 @@ class _Flattener:
         if set(map(type, item)) - {str, int}:
             for key in filter(lambda key: not _tree.is_key(key), item):
                 raise refusal(name, f"its key {key!r} is not a str, number, None or tuple of them")
-        if TREE in item:
-            raise refusal(join(name, TREE), "this key is reserved")
         node = self.tree.nodes[name] = [type(item).__name__, list(item)]
         if isinstance(item, defaultdict):
             known = [text for text, f in _tree.FACTORIES.items() if f is item.default_factory]
@@ -236,8 +236,10 @@ class _Flattener:
     def _optimizer(
         self, name: str, item: Optimizer, label: Label, depth: int, weights: Weights
     ) -> None:
-        packed = call_user(name, item.state_dict)
-        owners = _owners(item, packed, weights)
+        local = local_optimizer(item)
+        copy_settings(item, local)  # a scheduler sets the outer ones
+        packed = call_user(name, local.state_dict)
+        owners = _owners(local, packed, weights)
         self._note_keys(name, dict(packed))
         general = _with_default_role(label, "optimizer")
         for key, child in packed.items():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.optim import Optimizer
 
 from ._dtypes import Label
 from ._state import refusal
@@ -52,6 +53,20 @@ def access_to(item: Any) -> Access | None:
     )
     role = next((role for kind, role in roles if isinstance(item, kind)), "other")
     return Access(role, item.state_dict, item.load_state_dict)
+
+
+def local_optimizer(optimizer: Optimizer) -> Optimizer:
+    """For a ZeroRedundancyOptimizer, the one inside that has this rank's state. Saved by name, that
+    needs no consolidation and loads on any number of ranks."""
+    module = sys.modules.get("torch.distributed.optim")
+    is_zero = module and isinstance(optimizer, module.ZeroRedundancyOptimizer)
+    return getattr(optimizer, "optim", optimizer) if is_zero else optimizer
+
+
+def copy_settings(source: Optimizer, target: Optimizer) -> None:
+    if source is not target:
+        for given, group in zip(source.param_groups, target.param_groups, strict=True):
+            group.update({k: v for k, v in given.items() if k not in ("params", "param_names")})
 
 
 def tagged_label(item: Tagged[Any], outer: Label, parameter: str | None) -> Label:

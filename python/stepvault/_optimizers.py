@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from . import _dtensor
 from ._build import NOTHING, Builder, Later, allocate_on_cpu
 from ._contents import dtype_of
-from ._objects import call_user
+from ._objects import call_user, copy_settings, local_optimizer
 from ._plan import Plan
 from ._tree import join
 from ._weights import Weights
@@ -36,7 +36,9 @@ def plan_optimizer(
             f"and {len(optimizer.param_groups)} in the state"
         )
         return
-    _OptimizerPlan(name, optimizer, plan, builder, weights).make()
+    local = local_optimizer(optimizer)
+    _OptimizerPlan(name, local, plan, builder, weights).make()
+    plan.actions.append(lambda: copy_settings(local, optimizer))
 
 
 class _OptimizerPlan:

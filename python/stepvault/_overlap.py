@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from ._dtensor import local_of
 from ._native import CData
+from ._objects import local_optimizer
 from ._state import ORDINARY, State
 from .errors import InvalidError
 
@@ -66,7 +67,7 @@ _gates: weakref.WeakKeyDictionary[Optimizer, _Gate] = weakref.WeakKeyDictionary(
 
 
 def _gate_of(optimizer: Optimizer) -> _Gate:
-    """What its steps wait for. The hook stays, as a compiled step is compiled again for each new one."""
+    """What its steps wait for. The hook stays, since a new one would recompile a compiled step."""
     if optimizer not in _gates:
         gate = _gates[optimizer] = {}
 
@@ -109,15 +110,15 @@ def _tensors_of(optimizer: Optimizer) -> list[Tensor]:
             "For a wrapper, pass the optimizer inside it."
         )
     tensors = [weight for group in optimizer.param_groups for weight in group["params"]]
-    for entries in optimizer.state.values():
+    for entries in local_optimizer(optimizer).state.values():
         if isinstance(entries, dict):
             tensors += [entry for entry in entries.values() if isinstance(entry, Tensor)]
     return [tensor for tensor in tensors if tensor.layout is torch.strided]
 
 
 class _Words:
-    """Shows NumPy a stretch of the address space as a word at every byte, so that one indexing reads
-    from all tensors."""
+    """Shows NumPy a stretch of the address space as a word at every byte, so that one indexing
+    reads from all tensors."""
 
     def __init__(self, start: int, count: int) -> None:
         self.__array_interface__ = {

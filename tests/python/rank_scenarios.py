@@ -5,11 +5,14 @@ Each rank leaves FOLDER/SCENARIO.RANK, which is empty if the scenario passed the
 
 import itertools
 import os
+import re
 import sys
 import time
 import traceback
 import warnings
 from pathlib import Path
+from threading import Event
+from unittest import mock
 
 import pytest
 import torch
@@ -18,12 +21,14 @@ from states import assert_same, small_model, train_step, trained
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import stepvault
+from stepvault._overlap import Overlap
 
 LAYOUTS = {4: ["ddp", "fsdp", "hsdp", "fsdp_tp"], 3: ["ddp", "fsdp"]}
 INPUTS = torch.linspace(-1, 1, 40).view(8, 5)
@@ -118,6 +123,64 @@ def placements(folder):
 
     with pytest.raises(stepvault.InvalidError, match=r"'sum'.*redistribute"):
         store.save(3, {"sum": DTensor.from_local(torch.ones(2), mesh, [Partial(), Replicate()])})
+
+
+def zero_redundancy(folder):
+    def make(seed):
+        state = training("ddp", seed)
+        weights = state["model"].parameters()
+        state["optim"] = ZeroRedundancyOptimizer(weights, torch.optim.AdamW, lr=0.01)
+        return state | {"sched": torch.optim.lr_scheduler.ExponentialLR(state["optim"], 0.5)}
+
+    def run(state):
+        return [(advance(state), state["sched"].step()) for _ in range(3)]
+
+    store, state = stepvault.Store(folder / "zero"), make(1)
+    run(state)
+    store.save_async(3, state, overlap=state["optim"])
+    expected, resumed = run(state), make(2)
+    store.resume(resumed)
+    assert run(resumed) == expected
+    assert len(store.read()["optim"]["state"]) == 6
+
+
+def peak_bytes():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def own_shard_only(folder):
+    """A rank that loads 96 MiB of moments into a fresh optimizer needs about its quarter."""
+
+    def make():
+        local = torch.randn(3 << 20)
+        weight = nn.Parameter(DTensor.from_local(local, init_device_mesh("cpu", (4,)), [Shard(0)]))
+        weight.grad = weight.detach()
+        return {"w": weight, "optim": torch.optim.Adam([weight])}
+
+    store, saved, state = stepvault.Store(folder / "large"), make(), make()
+    saved["optim"].step()
+    store.save(1, saved)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = peak_bytes()
+    store.load(state)
+    assert peak_bytes() - before < (24 + 48) << 20
+    moments = [each["optim"].state[each["w"]]["exp_avg"].to_local() for each in (state, saved)]
+    assert_same(*moments)
+
+
+def sharded_weight_changed_early(folder):
+    """Multiplying by one changes only a version counter, and only on one rank."""
+    store, state, changed = stepvault.Store(folder / "changed"), training("fsdp", 1), Event()
+    advance(state)
+    verify = Overlap.verify
+    with mock.patch.object(Overlap, "verify", lambda self: changed.wait(30) and verify(self)):
+        pending = store.save_async(1, state, overlap=state["optim"])
+    if dist.get_rank() == 1:
+        with torch.no_grad():
+            state["model"][0].weight.mul_(1)
+    changed.set()
+    with pytest.raises(stepvault.InvalidError, match=r"'model\.0\.weight'.*changed before"):
+        pending.result()
 
 
 def replicas(folder):

@@ -66,3 +66,10 @@ def test_importing_loads_neither_torch_nor_the_library(run):
     run(
         sys.executable, "-c", "import stepvault, sys; assert not {'torch', 'cffi'} & {*sys.modules}"
     )
+
+
+def test_a_missing_library_is_named_with_its_package(repository, run, tmp_path):
+    build = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-index", repository]
+    hidden = ENVIRONMENT | {"PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""}
+    done = run(*build, "--no-deps", cwd=tmp_path, env=hidden, status=1)
+    assert re.search("apt-get install .*libjansson-dev", done.stdout + done.stderr)

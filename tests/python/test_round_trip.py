@@ -14,6 +14,7 @@ import torch
 from states import assert_same
 
 import stepvault
+from stepvault import _leaves, _tree
 from stepvault._dtypes import DTYPE_CODES
 
 LEAVES = [
@@ -153,6 +154,7 @@ REFUSED = {
     "its key b'x'": lambda: {b"x": 1},
     "default_factory": lambda: collections.defaultdict(cycle),
     "contains itself": cycle,
+    "is reserved": lambda: {"__tree__.0": b""},
 }
 
 
@@ -204,3 +206,22 @@ def test_a_malformed_tree_is_an_error(store, nodes):
     save_with_tree(store, nodes)
     with pytest.raises(stepvault.InvalidError, match="malformed"):
         store.read()
+
+
+def test_a_random_tree_gives_a_state_or_an_error(store):
+    rng, names = random.Random(2), ["", "x", "0", "0.x", "x.0"]
+    kinds = [*_tree.MAPPINGS, *_tree.SEQUENCES, *_leaves.DECODERS, "names"]
+    arguments = [None, -1, 1, 2.5, "x", "list", "float32", ["x"], ["x", 0], [["x"]], [{}], {}]
+    outcomes = collections.Counter()
+    for _ in range(150):
+        nodes = {
+            name: [rng.choice(kinds), *rng.choices(arguments, k=rng.randrange(3))]
+            for name in rng.sample(names, 2)
+        }
+        save_with_tree(store, nodes)
+        try:
+            store.read()
+            outcomes["state"] += 1
+        except stepvault.InvalidError:
+            outcomes["error"] += 1
+    assert min(outcomes["state"], outcomes["error"]) > 10

@@ -1,6 +1,8 @@
 """A resumed run goes on exactly as an uninterrupted one does."""
 
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -218,3 +220,21 @@ def test_a_second_checkpoint_stores_only_what_changed(store):
     store.save(1, frozen | adapters)
     changed = sum(adapter.add_(torch.randn(512, 64)).nbytes for adapter in adapters.values())
     assert store.save(2, frozen | adapters).stored_bytes <= 1.01 * changed
+
+
+def test_the_example_killed_while_saving_ends_as_if_undisturbed(checkout, run, tmp_path):
+    command = [sys.executable, "-u", checkout / "examples" / "train.py", "--save-every=2"]
+    with subprocess.Popen(
+        [*command, tmp_path / "killed", "--steps=9999"], stdout=subprocess.PIPE
+    ) as job:
+        for _ in range(5):
+            job.stdout.readline()
+        job.kill()
+    steps = f"--steps={stepvault.Store(tmp_path / 'killed').history()[0].step + 10}"
+    assert "resumed from step" in run(*command, tmp_path / "killed", steps).stdout
+    run(*command, tmp_path / "undisturbed", steps)
+    killed, undisturbed = (
+        stepvault.Store(tmp_path / name).read() for name in ("killed", "undisturbed")
+    )
+    for key in ("model", "optim"):
+        assert_same(killed[key], undisturbed[key])
