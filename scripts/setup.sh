@@ -18,29 +18,35 @@ install_packages() {
     ((EUID == 0)) || apt=(sudo "${apt[@]}")
     echo "Installing ${missing[*]}"
     "${apt[@]}" update
-    "${apt[@]}" -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "${missing[@]}" \
-        >/dev/null
+    "${apt[@]}" -o DPkg::Lock::Timeout=300 install -y --no-install-recommends --no-remove \
+        "${missing[@]}" >/dev/null
 }
 
 install_build_tools() {
     local packages=(
         build-essential cmake ninja-build pkg-config
-        libaio-dev libjansson-dev liblz4-dev libssl-dev liburing-dev libxxhash-dev
+        libaio-dev libexpat1-dev libjansson-dev liblz4-dev libssl-dev liburing-dev libxxhash-dev
         libopenblas-dev libopenmpi-dev openmpi-bin
     )
     [[ $(uname -m) != x86_64 ]] || packages+=(libipsec-mb-dev)
+    # Any of libcurl's flavours will do, and they conflict with each other.
+    pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
     install_packages "${packages[@]}"
 }
 
 install_test_tools() {
     install_build_tools
-    install_packages clang clang-tidy libclang-rt-dev libcmocka-dev git python3-dev python3-venv \
-        shellcheck fish groff-base zsh
+    install_packages clang clang-tidy libclang-rt-dev libcmocka-dev shellcheck \
+        ca-certificates git python3-venv fish groff-base zsh fish groff-base zsh
 }
 
 # Leaves $venv with the pinned packages.
 install_python_tools() {
-    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    if [[ ! -x $venv/bin/pip ]]; then
+        python3 -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else sys.argv[1])' \
+            "The tests need Python 3.11 or later: make a venv of one, and set STEPVAULT_VENV to it"
+        python3 -m venv "$venv"
+    fi
     cmp -s "$root/requirements-dev.txt" "$venv/installed.txt" && return
     echo "Installing requirements-dev.txt into $venv"
     "$venv/bin/pip" install --quiet --no-compile --requirement "$root/requirements-dev.txt"

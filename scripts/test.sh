@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Installs what is missing, then runs every check. The last line counts the tests.
-# Usage: scripts/test.sh [STAGE...]    Stages: release asan tsan fuzz lint pytest asan_cli
+# Usage: scripts/test.sh [STAGE...]    Stages: release asan tsan fuzz neon lint pytest asan_cli
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$0")/setup.sh"
 cd "$root"
 
-all_stages=(release asan tsan fuzz lint pytest asan_cli)
+all_stages=(release asan tsan fuzz neon lint pytest asan_cli)
 reports=$root/build/reports
 jobs=$(nproc)
 
@@ -61,6 +61,10 @@ stage_fuzz() {
     CC=clang target=fuzzers build build/fuzz -DSTEPVAULT_FUZZ=ON -DSTEPVAULT_WERROR=ON \
         -DSTEPVAULT_SANITIZE=address,undefined -DSTEPVAULT_FUZZ_SECONDS="${FUZZ_SECONDS:-5}"
     run_ctest build/fuzz
+}
+
+stage_neon() {
+    [[ $(uname -m) != x86_64 ]] || scripts/check-neon.sh
 }
 
 stage_lint() {
