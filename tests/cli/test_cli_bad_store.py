@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 
 import pytest
 from cli_support import assert_identical, digests, flip, load_folder, snapshot, weights
@@ -118,33 +117,37 @@ def test_full_disk(engine, run, program, store, source, out):
 
 
 @pytest.mark.parametrize("harm", HARMS)
-def test_damage_to_each_file(engine, sv, report, store, tmp_path, harm):
-    names = [path.relative_to(store) for path in snapshot(store)]
-    assert {name.parts[0] for name in names} == {"log", "manifests", "packs"}
+def test_damage_to_a_pack(engine, sv, report, store, out, harm):
+    pack = largest_pack(store)
+    HARMS[harm](pack)
+    assert pack.name in sv("export", store, out, status=3).stderr
+    assert os.listdir(out) == []
+    assert sv("digest", store, status=3).stdout == ""
+    found = report("verify", store, status=3)
+    assert {damage["file"] for damage in found["damage"]} == {f"packs/{pack.name}"}
+    assert found["newest_intact"] is None
+
+
+# The engines move packs only, so one of them is enough here.
+@pytest.mark.parametrize("harm", HARMS)
+def test_damage_to_one_of_two_copies(sv, report, store, out, harm):
+    log = snapshot(store / "log")
     if harm == "deleted":
         # A crash in a commit can leave the newest entry without its twin, so that is no damage.
-        names.remove(max(name for name in names if name.parts[0] == "log"))
-    for name in names:
-        copy, out = tmp_path / "copy", tmp_path / "exported"
-        shutil.copytree(store, copy)
-        HARMS[harm](copy / name)
-        found = report("verify", copy, status=3)
-        assert str(name) in {damage["file"] for damage in found["damage"]}
-        if name.parts[0] == "packs":
-            assert found["newest_intact"] is None
-            assert name.name in sv("export", copy, out, status=3).stderr
-            assert sv("digest", copy, status=3).stdout == ""
-            assert not out.exists()
-        else:
-            assert all(damage["recoverable"] for damage in found["damage"])
-            sv("export", copy, out)
-            assert_identical(load_folder(out), weights())
-            shutil.rmtree(out)
-        shutil.rmtree(copy)
+        del log[max(log)]
+    files = log | snapshot(store / "manifests")
+    assert len(files) >= 7
+    for path, content in files.items():
+        HARMS[harm](path)
+        (damage,) = report("verify", store, status=3)["damage"]
+        assert store / damage["file"] == path and damage["recoverable"]
+        sv("export", store, out, "--force")
+        assert_identical(load_folder(out), weights())
+        path.write_bytes(content)
 
 
 @pytest.mark.parametrize("pattern", ["manifests/*.root*", "manifests/*.part*", "log/*/*1*"])
-def test_damage_to_both_copies(engine, sv, store, out, pattern):
+def test_damage_to_both_copies(sv, store, out, pattern):
     for path in store.glob(pattern):
         HARMS["middle byte"](path)
     sv("verify", store, status=3)

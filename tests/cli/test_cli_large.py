@@ -43,7 +43,8 @@ def free_the_disk(tmp_path):
 
 
 def stop_midway(command, folder, pattern, number):
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+    # On a busy machine, the command must not outrun this loop.
+    with subprocess.Popen(["nice", "-n", "19", *command], stderr=subprocess.PIPE) as process:
         while process.poll() is None and not any(folder.glob(pattern)):
             time.sleep(0.001)
         process.send_signal(number)
