@@ -51,7 +51,7 @@ static int is_in_place(const sv_folders *folders, const draft *item) {
     int fd = sv_folders_find(folders, item->target, O_RDONLY | O_NONBLOCK);
     if (fd < 0)
         return fd;
-    struct stat ours, theirs;
+    struct stat ours = {0}, theirs = {0};
     int result = system->fstat(system, fd, &theirs);
     system->close(system, fd);
     if (result == 0)
