@@ -13,7 +13,7 @@ model=(--width 128 --lr 0.001)
 # For Open MPI 4 and 5: shared memory between ranks, loopback to the launcher, and root allowed.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
-export OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_oob_tcp_if_include=lo
+export OMPI_MCA_oob_tcp_if_include=lo
 launch=(mpirun --oversubscribe --bind-to none)
 
 scene() {

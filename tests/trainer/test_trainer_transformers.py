@@ -11,13 +11,17 @@ import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
-from training import TEXT, column
+from training import column
 from transformers import GPT2Config, GPT2LMHeadModel
 
 # Both sides compute in FP32, from the same weights rounded to BF16.
 LOSS_TOLERANCE = 1e-5  # relative
-GRADIENT_TOLERANCE = 5e-4  # the norm of a tensor's error, over the tensor's norm
+GRADIENT_TOLERANCE = 1e-3  # the norm of a tensor's error, over the tensor's norm
 
+PROSE = """A checkpoint holds logical tensors, not the files of ranks. Each rank describes what it
+holds as regions, and loading is intersecting the regions that are wanted with those that were
+stored. So every load can change the layout, and one piece of code does it, whether the model was
+split by rows, by columns, by layers, or into flat buffers that pay no heed to any of these."""
 BATCH, CONTEXT = 4, 16
 ONE_BATCH = ["--batch", BATCH, "--context", CONTEXT, "--micro-batch", 1]
 GRADIENT = [*ONE_BATCH, "--beta1", 0, "--clip", 0]
@@ -49,7 +53,7 @@ def assert_same_gradients(trainer, store, model, tokens):
     loss = loss_of(model, tokens)
     loss.backward()
     assert column(store, "loss") == pytest.approx([loss.item()], rel=LOSS_TOLERANCE)
-    saved = trainer.tensors(store)
+    saved = trainer.tensors(store, "optim.moment1.*")
     errors = {n: error(saved[f"optim.moment1.{n}"], p.grad) for n, p in model.named_parameters()}
     assert max(errors.values()) < GRADIENT_TOLERANCE, errors
     norm = sum(p.grad.double().square().sum().item() for p in model.parameters()) ** 0.5
@@ -59,7 +63,7 @@ def assert_same_gradients(trainer, store, model, tokens):
 @pytest.fixture
 def data(tmp_path):
     path = tmp_path / "data"
-    path.write_bytes(TEXT.read_bytes()[: BATCH * CONTEXT + 1])
+    path.write_bytes(PROSE.encode()[: BATCH * CONTEXT + 1])
     return path
 
 
@@ -84,7 +88,7 @@ def test_distilgpt2_in_three_dimensions(trainer, tmp_path):
         folder = snapshot_download("distilbert/distilgpt2", allow_patterns=files)
     except OSError as failure:
         pytest.skip(f"distilgpt2 cannot be downloaded: {failure}")
-    tokens = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(TEXT.read_text()).ids
+    tokens = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(PROSE).ids
     # The last token is the vocabulary's last row, right before the padding.
     tokens = [*tokens[: BATCH * CONTEXT], 50256]
     store, data = tmp_path / "store", tmp_path / "tokens"

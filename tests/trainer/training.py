@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
-TEXT = Path(__file__).resolve().parent / "../../trainer/model.c"
+TEXT = Path("/usr/share/common-licenses/GPL-3")
 
 # For Open MPI 4 and 5: shared memory between ranks, loopback to the launcher, and root allowed.
 MPI_ENVIRONMENT = {
@@ -15,7 +15,6 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     "OMPI_MCA_oob_tcp_if_include": "lo",
-    "PRTE_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }
 
@@ -67,12 +66,12 @@ class Trainer:
     def history(self, store):
         return json.loads(self.stepvault("log", store, "--json").stdout)
 
-    def tensors(self, store):
-        """All tensors of the latest checkpoint, for PyTorch."""
+    def tensors(self, store, pattern="*"):
+        """Tensors of the latest checkpoint, for PyTorch."""
         from safetensors.torch import load_file
 
         exported = Path(f"{store}.safetensors")
-        self.stepvault("export", store, exported)
+        self.stepvault("export", store, exported, "--only", pattern)
         tensors = load_file(exported)
         exported.unlink()
         return tensors
