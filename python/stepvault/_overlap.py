@@ -37,6 +37,10 @@ class Overlap:
             for optimizer in optimizers
             for tensor in _tensors_of(optimizer)
         }
+        for row, local in state.cut_from.items():
+            owner = owned.get(local.data_ptr())
+            if owner is not None and owner.shape == local.shape:
+                owned.setdefault(state.tensors[row].data_ptr(), owner)
         state.deferrable = owned.keys() - {0}
         state.submit(handle)
         self._gates = list(map(_gate_of, optimizers))

@@ -27,6 +27,7 @@ class State:
         self.loading = loading
         self.staging = Staging()
         self.splits = Splits()
+        self.cut_from: dict[int, Tensor] = {}  # by row, the local tensor that it is a part of
         self.names: list[str] = []
         self.tensors: list[Tensor] = []
         self._labels: list[Label] = []
@@ -87,6 +88,7 @@ class State:
                 layout=rule, parameter=label.parameter and label.parameter + suffix
             )
             if self.loading or not part.load_only:
+                self.cut_from[len(self.names)] = tensor
                 self.add_box(name + suffix, box, own, shape, part.offset)
 
     def _add_dtensor(self, name: str, tensor: Tensor, label: Label) -> None:

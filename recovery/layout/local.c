@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "format/box.h"
+
 sv_status sv_layout_blame(sv_status status, const sv_tensor *tensor) {
     if (status == SV_OK || !tensor->name)
         return status;
@@ -90,7 +92,7 @@ void sv_local_free(sv_local *local) {
 }
 
 /* Appends what a box of the local tensor holds: one part for each choice of a span on each axis. */
-static sv_status add_box(const sv_local *local, const sv_range *box, const sv_layout_part *origin,
+static sv_status add_box(const sv_local *local, const sv_box *box, const sv_layout_part *origin,
                          sv_part_list *parts) {
     size_t first = parts->count;
     SV_TRY(SV_PUSH(parts, *origin));
@@ -98,8 +100,8 @@ static sv_status add_box(const sv_local *local, const sv_range *box, const sv_la
         size_t stems = parts->count - first;
         for (size_t i = 0; i < local->axes[axis].spans.count; i++) {
             sv_span span = local->axes[axis].spans.items[i];
-            uint64_t start = SV_MAX(span.local, box[axis].start);
-            uint64_t end = SV_MIN(span.local + span.count, box[axis].start + box[axis].count);
+            uint64_t start = SV_MAX(span.local, box->offset[axis]);
+            uint64_t end = SV_MIN(span.local + span.count, box->offset[axis] + box->extent[axis]);
             for (size_t stem = 0; start < end && stem < stems; stem++) {
                 sv_layout_part part = parts->items[first + stem];
                 part.offset[axis] = span.logical + start - span.local;
@@ -115,33 +117,19 @@ static sv_status add_box(const sv_local *local, const sv_range *box, const sv_la
     return SV_OK;
 }
 
-/* The largest box that starts at element `at` and has at most `limit` elements. */
-static uint64_t next_box(const sv_local *local, const int64_t *strides, uint64_t at, uint64_t limit,
-                         sv_range *box) {
-    uint64_t taken = 0;
-    for (uint32_t axis = 0; axis < local->ndim; axis++) {
-        uint64_t stride = (uint64_t)strides[axis], length = local->axes[axis].length;
-        box[axis] = (sv_range){at / stride % length, taken ? length : 1};
-        if (!taken && at % stride == 0 && stride <= limit) {
-            box[axis].count = SV_MIN(limit / stride, length - box[axis].start);
-            taken = box[axis].count * stride;
-        }
-    }
-    return SV_MAX(taken, 1);
-}
-
 sv_status sv_local_parts(const sv_local *local, sv_range range, const sv_layout_part *first,
                          sv_part_list *parts) {
     sv_layout_part origin = *first;
     origin.start -= range.start; /* may wrap: each box adds at least as much again */
+    sv_box whole = {.ndim = local->ndim}, boxes[SV_MAX_FLAT_BOXES];
     uint64_t stride = 1;
-    for (uint32_t axis = local->ndim; axis--; stride *= local->axes[axis].length)
+    for (uint32_t axis = local->ndim; axis--; stride *= local->axes[axis].length) {
         origin.strides[axis] = (int64_t)stride;
-    for (uint64_t done = 0; done < range.count;) {
-        sv_range box[SV_MAX_DIMS];
-        done += next_box(local, origin.strides, range.start + done, range.count - done, box);
-        SV_TRY(add_box(local, box, &origin, parts));
+        whole.extent[axis] = local->axes[axis].length;
     }
+    size_t count = sv_box_split_flat(&whole, range.start, range.count, boxes);
+    for (size_t i = 0; i < count; i++)
+        SV_TRY(add_box(local, &boxes[i], &origin, parts));
     return SV_OK;
 }
 

@@ -117,7 +117,7 @@ static uint64_t check_rank(const trial *t, sv_checkpoint *checkpoint, uint32_t r
     return loaded;
 }
 
-/* Whether the command has a way to say it: it refuses degrees that nothing uses. */
+/* False if it is refused because nothing uses one of the degrees. */
 static bool reshard_to(const trial *t, sv_store *store, uint64_t *rank_bytes) {
     char text[NAIVE_MAX_PARAMETERS * 700] = "";
     for (size_t i = 0; i < t->model->count; i++) {

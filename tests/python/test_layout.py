@@ -83,6 +83,22 @@ def test_a_flat_buffer_is_the_joined_local_tensors(store):
     assert parts.flatten().tolist() == [*WHOLE[:, 3:].flatten().tolist(), -1, -1, 99, -1, -1, -1]
 
 
+def test_a_flat_master_buffer_is_copied_in_the_background(store):
+    flat = Flat({"a": ((10, 6), ""), "b": ((4,), "")}, Grid(), parameter_align=16)
+    master = nn.Parameter(torch.arange(68.0))
+    optimizer = torch.optim.Adam([master])
+    state = {"master": Tagged(flat.holding(master), "master", parameter="model"), "o": optimizer}
+    master.grad = torch.ones(68)
+    optimizer.step()
+    before = master.detach().clone()
+    pending = store.save_async(0, state, overlap=optimizer)
+    optimizer.step()
+    pending.result()
+    assert torch.equal(store.read(path="master")["b"], before[64:])
+    store.load(state)
+    assert torch.equal(master[64:], before[64:]) and optimizer.state[master]["step"] == 1
+
+
 def test_reshard_reports_each_ranks_bytes(store):
     first = store.save(3, {"w": WHOLE}, metrics={"loss": 2.5})
     rules = {"w": "tp(0, ceil)"}
