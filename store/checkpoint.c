@@ -80,25 +80,37 @@ sv_status sv_checkpoint_of(sv_store *store, const sv_entry *commit, const sv_wat
                            sv_checkpoint **checkpoint) {
     sv_buffer root = {0};
     *checkpoint = NULL;
+    sv_pin *pin;
+    SV_TRY(sv_pin_for_reading(store, commit->sequence, &pin));
     sv_status status = sv_root_read(store, commit, watcher, &root);
     if (status == SV_OK)
         status = sv_checkpoint_new(store, commit, sv_buffer_view(&root), checkpoint);
-    if (status == SV_OK)
-        (*checkpoint)->watcher = watcher;
     sv_buffer_free(&root);
-    return status;
+    if (status == SV_OK) {
+        (*checkpoint)->watcher = watcher;
+        (*checkpoint)->pin = pin;
+        return SV_OK;
+    }
+    sv_pin_release(pin);
+    return status == SV_ERR_CORRUPT ? sv_unless_removed(store, commit->sequence, status) : status;
 }
 
 sv_status sv_checkpoint_open(sv_store *store, const char *ref, sv_checkpoint **checkpoint) {
     *checkpoint = NULL;
-    sv_entry commit;
-    sv_status status = sv_resolve(store, ref, &commit, NULL);
-    if (status == SV_OK) {
-        status = sv_checkpoint_of(store, &commit, NULL, checkpoint);
-        if (status != SV_OK)
-            sv_error_prefix("step %" PRId64, commit.checkpoint.step);
+    sv_status status = SV_OK;
+    bool removed = true;
+    for (unsigned tries = 0; removed && tries < SV_MOST_PIN_TRIES; tries++) {
+        sv_entry commit;
+        status = sv_resolve(store, ref, &commit, NULL);
+        removed = false;
+        if (status == SV_OK) {
+            status = sv_checkpoint_of(store, &commit, NULL, checkpoint);
+            removed = status == SV_ERR_NOT_FOUND;
+            if (status != SV_OK)
+                sv_error_prefix("step %" PRId64, commit.checkpoint.step);
+        }
+        sv_entry_free(&commit);
     }
-    sv_entry_free(&commit);
     return status;
 }
 
@@ -107,6 +119,7 @@ void sv_checkpoint_free(sv_checkpoint *checkpoint) {
         return;
     for (size_t i = 0; checkpoint->parts && i < checkpoint->manifest.parts.count; i++)
         free(checkpoint->parts[i].items);
+    sv_pin_release(checkpoint->pin);
     sv_table_free(&checkpoint->tensor_names);
     sv_table_free(&checkpoint->value_names);
     sv_manifest_free(&checkpoint->manifest);

@@ -4,11 +4,12 @@
 
 #include "format/manifest.h"
 #include "format/table.h"
-#include "store/log.h"
+#include "store/pin.h"
 
 struct sv_checkpoint {
     sv_store *store;
     uint64_t sequence; /* of its log entry */
+    sv_pin *pin;       /* may be NULL */
     sv_summary summary;
     sv_manifest manifest;
     /* In scope 0, a name's first item. In scope 1 + r, rank r's per-rank tensor. */
@@ -26,7 +27,7 @@ sv_status sv_root_read(sv_store *store, const sv_entry *commit, const sv_watcher
 /* `root` has passed its hash. */
 sv_status sv_checkpoint_new(sv_store *store, const sv_entry *commit, sv_view root,
                             sv_checkpoint **out);
-/* Both of the above. */
+/* Both of the above, under a pin. SV_ERR_NOT_FOUND means that retention has removed it. */
 sv_status sv_checkpoint_of(sv_store *store, const sv_entry *commit, const sv_watcher *watcher,
                            sv_checkpoint **checkpoint);
 

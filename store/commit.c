@@ -32,6 +32,18 @@ static sv_status read_parent(sv_commit *commit, uint64_t sequence) {
     return SV_OK;
 }
 
+/* A parent that was removed just before it was pinned is still the parent, but lends no chunks. */
+static sv_status pin_parent(sv_commit *commit, sv_entry *head) {
+    sv_store *store = commit->store;
+    uint64_t parent = commit->parent.sequence;
+    SV_TRY(sv_pin_publish(store, SV_PIN_WRITE, parent, head, &commit->pin));
+    SV_TRY(sv_log_catch_up(store, head));
+    sv_status status = parent ? sv_check_kept(store, head, parent) : SV_OK;
+    if (status == SV_ERR_NOT_FOUND)
+        sv_buffer_free(&commit->parent_root);
+    return status == SV_ERR_NOT_FOUND ? SV_OK : status;
+}
+
 sv_status sv_commit_begin(sv_commit *commit) {
     sv_entry head;
     sv_status status = sv_log_begin(commit->store, &head);
@@ -39,6 +51,8 @@ sv_status sv_commit_begin(sv_commit *commit) {
         status = check_epoch(commit->store, &head);
     if (status == SV_OK)
         status = read_parent(commit, parent_after(commit->store, &head));
+    if (status == SV_OK)
+        status = pin_parent(commit, &head);
     sv_entry_free(&head);
     return status;
 }
@@ -82,6 +96,7 @@ static sv_status compose(void *context, const sv_entry *head, sv_entry *entry) {
         SV_TRY(read_parent(commit, parent));
         SV_TRY(sv_commit_write_root(commit, manifest, commit->stored_bytes));
     }
+    SV_TRY(sv_pin_check(commit->pin, head));
     entry->kind = SV_ENTRY_COMMIT;
     entry->latest = entry->sequence;
     entry->parent_sequence = parent;
@@ -110,6 +125,7 @@ void sv_commit_free(sv_commit *commit) {
     if (!commit->maybe_logged)
         discard_root(commit);
     sv_entry_free(&commit->parent);
+    sv_pin_release(commit->pin);
     sv_entry_free(&commit->entry);
     sv_buffer_free(&commit->parent_root);
     sv_buffer_free(&commit->root);

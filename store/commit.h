@@ -3,7 +3,7 @@
 #define SV_STORE_COMMIT_H
 
 #include "format/manifest.h"
-#include "store/log.h"
+#include "store/pin.h"
 
 /* Start it as {.store = s}. */
 typedef struct sv_commit {
@@ -19,11 +19,12 @@ typedef struct sv_commit {
     sv_buffer root;
     sv_digest id;
     sv_entry entry;
+    sv_pin *pin; /* keeps the first parent's files, and those that are being written */
     /* The log was written to, so even after a failure the files must stay. */
     bool maybe_logged;
 } sv_commit;
 
-/* Creates the store if need be, and finds the parent. Fails if this job is fenced. */
+/* Creates the store if need be, and finds and pins the parent. Fails if this job is fenced. */
 sv_status sv_commit_begin(sv_commit *commit);
 /* Gives the manifest its parent, and makes it durable. */
 sv_status sv_commit_write_root(sv_commit *commit, sv_manifest *manifest, uint64_t stored_bytes);

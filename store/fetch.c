@@ -6,6 +6,7 @@
 #include "format/record.h"
 #include "store/crew.h"
 #include "store/pack.h"
+#include "store/places.h"
 #include "store/workspace.h"
 
 /* A wave bounds the open files and the headers in memory. */
@@ -13,7 +14,9 @@ enum { WAVE_PACKS = 64, WAVE_HEADER_BYTES = 16 << 20, MOST_RANGES = 32 };
 
 typedef struct item {
     const sv_fetch *fetch;
-    sv_file *file;   /* NULL once it is known to be damaged */
+    sv_file *file; /* NULL once it is delivered, or known to be damaged */
+    const sv_holder *holder;
+    uint64_t offset; /* of its record in that file */
     uint8_t *header; /* read in a first pass if only some leaves are wanted; otherwise NULL */
 } item;
 
@@ -21,12 +24,12 @@ typedef struct wave {
     sv_crew crew;
     const sv_fetch_sink *sink;
     SV_ARRAY(item) items;
-    sv_file *files[WAVE_PACKS];
-    size_t file_count;
+    sv_places packs[WAVE_PACKS];
+    size_t pack_count;
     sv_arena headers;
     size_t header_bytes;
     uint64_t wanted_bytes;
-    bool reading_headers;
+    bool wants_records, reading_headers, sink_failed;
     size_t next;
 } wave;
 
@@ -58,11 +61,13 @@ static int by_place(const void *a, const void *b) {
 
 static sv_status report(wave *w, item *damaged, const char *cause) {
     const sv_chunk_ref *chunk = damaged->fetch->chunk;
+    const sv_nonce *file = damaged->holder ? &damaged->holder->map.holder : &chunk->pack;
     damaged->file = NULL;
     sv_pack_mark_damaged(w->crew.store, &chunk->pack);
-    sv_error_format("%s %s at %" PRIu64, cause, sv_pack_name(&chunk->pack).text, chunk->offset);
+    sv_error_format("%s %s at %" PRIu64, cause, sv_pack_name(file).text, damaged->offset);
     (void)pthread_mutex_lock(&w->crew.lock);
     sv_status status = w->sink->damaged(w->sink->context, damaged->fetch);
+    w->sink_failed |= status != SV_OK;
     (void)pthread_mutex_unlock(&w->crew.lock);
     return status;
 }
@@ -75,8 +80,8 @@ static bool is_in_pass(const wave *w, const item *one) {
 static size_t ranges_of(const wave *w, const item *one, range *ranges) {
     const sv_chunk_ref *chunk = one->fetch->chunk;
     if (w->reading_headers || !one->header) {
-        ranges[0] = (range){chunk->offset, one->header ? sv_record_header_size(chunk->chunk_bytes)
-                                                       : chunk->record_bytes};
+        ranges[0] = (range){one->offset, one->header ? sv_record_header_size(chunk->chunk_bytes)
+                                                     : chunk->record_bytes};
         return 1;
     }
     sv_record record;
@@ -84,7 +89,7 @@ static size_t ranges_of(const wave *w, const item *one, range *ranges) {
     size_t count = 0;
     sv_leaf_run run;
     for (sv_leaves left = one->fetch->leaves; sv_take_leaf_run(&left, &run); count++)
-        ranges[count] = (range){chunk->offset + record.starts[run.first],
+        ranges[count] = (range){one->offset + record.starts[run.first],
                                 record.starts[run.end] - record.starts[run.first]};
     return count;
 }
@@ -174,12 +179,14 @@ static const char *keep_header(const wave *w, const sv_slot *slot, const item *o
     return NULL;
 }
 
+static const uint8_t *find_record(const sv_slot *slot, const item *one) {
+    return find_bytes(slot, one->file, (range){one->offset, one->fetch->chunk->record_bytes});
+}
+
 static const char *decode(const sv_slot *slot, const item *one, uint8_t *out,
                           const sv_digest **digests) {
     const sv_chunk_ref *chunk = one->fetch->chunk;
-    const uint8_t *header =
-        one->header ? one->header
-                    : find_bytes(slot, one->file, (range){chunk->offset, chunk->record_bytes});
+    const uint8_t *header = one->header ? one->header : find_record(slot, one);
     sv_record record;
     if (!header)
         return cut_short;
@@ -190,7 +197,7 @@ static const char *decode(const sv_slot *slot, const item *one, uint8_t *out,
     for (sv_leaves left = one->fetch->leaves; sv_take_leaf_run(&left, &run);) {
         uint32_t start = record.starts[run.first];
         const uint8_t *stored = find_bytes(
-            slot, one->file, (range){chunk->offset + start, record.starts[run.end] - start});
+            slot, one->file, (range){one->offset + start, record.starts[run.end] - start});
         if (!stored)
             return cut_short;
         if (!sv_record_decode(&record, run, stored, &out))
@@ -206,6 +213,13 @@ static sv_status finish_headers(wave *w, const sv_slot *slot, task done) {
             SV_TRY(report(w, one, cause));
     }
     return SV_OK;
+}
+
+static void deliver(const wave *w, const sv_slot *slot, item *one, const uint8_t *leaves) {
+    if (w->sink->deliver)
+        w->sink->deliver(w->sink->context, one->fetch,
+                         w->wants_records ? find_record(slot, one) : leaves);
+    one->file = NULL;
 }
 
 static sv_status finish_chunks(wave *w, sv_workspace *space, const sv_slot *slot, task done) {
@@ -242,8 +256,8 @@ static sv_status finish_chunks(wave *w, sv_workspace *space, const sv_slot *slot
              memcmp(decoded[i].digests, sv_tree_leaf_digests(&space->batch, i), digests_bytes) !=
                  0))
             SV_TRY(report(w, decoded[i].item, "hash mismatch in"));
-        else if (w->sink->deliver)
-            w->sink->deliver(w->sink->context, fetch, decoded[i].bytes);
+        else
+            deliver(w, slot, decoded[i].item, decoded[i].bytes);
     }
     return SV_OK;
 }
@@ -281,24 +295,38 @@ static sv_status work(sv_crew *crew) {
     return sv_workspace_return(space, run_slots(crew->context, space));
 }
 
+static bool is_same_pack(const sv_chunk_ref *a, const sv_chunk_ref *b) {
+    return memcmp(&a->pack, &b->pack, sizeof a->pack) == 0;
+}
+
+/* Finds an item's file. `last` is the item that was found before it, or NULL. */
+static sv_status locate(wave *w, item *one, const item *last) {
+    const sv_chunk_ref *chunk = one->fetch->chunk;
+    if (!last || !is_same_pack(chunk, last->fetch->chunk)) {
+        sv_status status = sv_places_read(w->crew.store, &chunk->pack, SV_PLACES_OPEN, NULL,
+                                          &w->packs[w->pack_count++]);
+        if (status != SV_OK && status != SV_ERR_CORRUPT)
+            return status;
+    }
+    one->holder = sv_places_find(&w->packs[w->pack_count - 1], chunk, &one->offset);
+    one->file = one->holder ? one->holder->file : NULL;
+    return one->file ? SV_OK : report(w, one, "missing file");
+}
+
+static void close_packs(wave *w) {
+    while (w->pack_count > 0)
+        sv_places_free(w->crew.store, &w->packs[--w->pack_count]);
+}
+
 /* Opens the packs for as many fetches as make a wave. */
 static sv_status gather_wave(wave *w, const sv_fetch *fetches, size_t count) {
-    sv_backend *backend = w->crew.store->backend;
     for (size_t i = 0; i < count && w->header_bytes < WAVE_HEADER_BYTES; i++) {
         const sv_chunk_ref *chunk = fetches[i].chunk;
-        if (i == 0 || memcmp(&chunk->pack, &fetches[i - 1].chunk->pack, sizeof chunk->pack) != 0) {
-            if (w->file_count == WAVE_PACKS)
-                break;
-            sv_file *file = NULL;
-            sv_status status = backend->open(backend, sv_pack_name(&chunk->pack).text, &file);
-            if (status != SV_OK && status != SV_ERR_NOT_FOUND && status != SV_ERR_CORRUPT)
-                return status;
-            w->files[w->file_count++] = status == SV_OK ? file : NULL;
-        }
-        item one = {.fetch = &fetches[i], .file = w->files[w->file_count - 1]};
-        if (!one.file) {
-            SV_TRY(report(w, &one, "missing file"));
-        } else if (fetches[i].leaves != sv_all_leaves(chunk->chunk_bytes)) {
+        if (w->pack_count == WAVE_PACKS && !is_same_pack(chunk, fetches[i - 1].chunk))
+            break;
+        item one = {.fetch = &fetches[i]};
+        SV_TRY(locate(w, &one, i > 0 ? &w->items.items[i - 1] : NULL));
+        if (one.file && fetches[i].leaves != sv_all_leaves(chunk->chunk_bytes)) {
             w->header_bytes += sv_record_header_size(chunk->chunk_bytes);
             one.header = sv_arena_alloc(&w->headers, sv_record_header_size(chunk->chunk_bytes), 1);
             if (!one.header)
@@ -316,28 +344,64 @@ static sv_status run_pass(wave *w, bool reading_headers) {
     return sv_crew_run(&w->crew);
 }
 
-sv_status sv_fetch_all(sv_store *store, sv_fetch *fetches, size_t count,
-                       const sv_fetch_sink *sink) {
+/* On S3 and NFS, an open file cannot be read once compaction has removed it. */
+static bool has_moved(const wave *w, sv_status status) {
+    for (size_t i = 0; i < w->pack_count && status != SV_OK && status != SV_ERR_CANCELLED; i++) {
+        if (sv_places_are_stale(w->crew.store, &w->packs[i]))
+            return true;
+    }
+    return false;
+}
+
+static sv_status run_wave(wave *w) {
+    for (;;) {
+        sv_status status = w->header_bytes > 0 ? run_pass(w, true) : SV_OK;
+        if (status == SV_OK)
+            status = run_pass(w, false);
+        if (w->sink_failed || !has_moved(w, status))
+            return status;
+        w->crew.stopped = false;
+        w->crew.failure.status = SV_OK;
+        close_packs(w);
+        const item *last = NULL;
+        for (item *one = w->items.items; one < w->items.items + w->items.count; one++) {
+            if (!one->file)
+                continue;
+            SV_TRY(locate(w, one, last));
+            last = one;
+        }
+    }
+}
+
+static sv_status fetch_in_waves(sv_store *store, sv_fetch *fetches, size_t count,
+                                const sv_fetch_sink *sink, bool wants_records) {
     if (count == 0)
         return SV_OK;
     qsort(fetches, count, sizeof *fetches, by_place);
-    wave w = {.sink = sink, .crew = {SV_CREW_INIT, .store = store, .work = work, .context = &w}};
+    wave w = {.sink = sink,
+              .wants_records = wants_records,
+              .crew = {SV_CREW_INIT, .store = store, .work = work, .context = &w}};
     for (size_t i = 0; i < count; i++)
         w.crew.total_bytes += sv_leaves_size(fetches[i].chunk->chunk_bytes, fetches[i].leaves);
     sv_status status = SV_OK;
     for (size_t done = 0; done < count && status == SV_OK; done += w.items.count) {
         w.items.count = w.header_bytes = w.wanted_bytes = 0;
         status = gather_wave(&w, fetches + done, count - done);
-        if (status == SV_OK && w.header_bytes > 0)
-            status = run_pass(&w, true);
         if (status == SV_OK)
-            status = run_pass(&w, false);
-        for (; w.file_count > 0; w.file_count--) {
-            if (w.files[w.file_count - 1])
-                store->backend->close(store->backend, w.files[w.file_count - 1]);
-        }
+            status = run_wave(&w);
+        close_packs(&w);
         sv_arena_free(&w.headers);
     }
     free(w.items.items);
     return status;
+}
+
+sv_status sv_fetch_all(sv_store *store, sv_fetch *fetches, size_t count,
+                       const sv_fetch_sink *sink) {
+    return fetch_in_waves(store, fetches, count, sink, false);
+}
+
+sv_status sv_fetch_records(sv_store *store, sv_fetch *fetches, size_t count,
+                           const sv_fetch_sink *sink) {
+    return fetch_in_waves(store, fetches, count, sink, true);
 }

@@ -20,14 +20,16 @@ struct sv_store {
     int process;
     atomic_uint_least64_t read_bytes, written_bytes;
 
-    pthread_mutex_t lock; /* of the next two */
+    pthread_mutex_t lock; /* of the next three */
     struct sv_workspace *idle_workspaces;
     SV_ARRAY(sv_nonce) damaged_packs;
+    struct sv_keeper *keeper; /* of its pins, from the first on */
 
     /* The rest belongs to the collective call, or the background save, that is under way. */
     sv_ranks ranks;
     sv_pending *pending;
     sv_pages snapshot;
+    struct sv_pin *load_pin;
     size_t reported_drift_count;
     /* The log's epoch when this job opened the store, or last loaded `latest`. */
     uint64_t epoch;

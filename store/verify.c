@@ -173,6 +173,10 @@ static sv_status check_checkpoint(verifier *v, const sv_entry *commit, bool on_l
     sv_checkpoint *checkpoint;
     uint64_t before = v->result->damage_count;
     sv_status status = sv_checkpoint_of(v->store, commit, &v->watcher, &checkpoint);
+    if (status == SV_ERR_NOT_FOUND) {
+        v->checkpoint = NULL;
+        return v->options->ref ? status : SV_OK;
+    }
     status = absorb(v, status, before, sv_root_name(commit).text);
     if (checkpoint)
         status = check_contents(v, checkpoint);
@@ -198,6 +202,7 @@ static sv_status check_all(verifier *v, uint64_t head) {
     sv_digest expected = {0};
     bool chained = false;
     uint64_t next_on_line = 0;
+    sv_kept kept = {0};
     sv_status status = SV_OK;
     for (uint64_t sequence = head + 1; sequence-- > 0 && status == SV_OK;) {
         sv_entry entry;
@@ -212,10 +217,13 @@ static sv_status check_all(verifier *v, uint64_t head) {
         bool on_line = sequence == next_on_line;
         if (on_line)
             next_on_line = entry.parent_sequence;
-        if (sv_entry_is_commit(&entry))
+        if (status == SV_OK && sequence == head)
+            status = sv_kept_read(v->store, sv_last_collection(&entry), &kept);
+        if (status == SV_OK && sv_entry_is_commit(&entry) && sv_kept_has(&kept, sequence))
             status = check_checkpoint(v, &entry, on_line);
         sv_entry_free(&entry);
     }
+    free(kept.commits.items);
     return status;
 }
 

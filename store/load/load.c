@@ -8,9 +8,29 @@
 #include "store/save/pending.h"
 
 typedef struct choosing {
-    const sv_store *store;
+    sv_store *store;
     const sv_choice *choice;
 } choosing;
+
+static void release_pin(sv_store *store) {
+    sv_pin_release(store->load_pin);
+    store->load_pin = NULL;
+}
+
+/* Rank 0's pin serves all ranks, until sv_load_commit ends. */
+static sv_status choose_and_pin(const choosing *c, sv_entry *commit) {
+    sv_status status = SV_ERR_NOT_FOUND;
+    release_pin(c->store);
+    for (unsigned tries = 0; status == SV_ERR_NOT_FOUND && tries < SV_MOST_PIN_TRIES; tries++) {
+        sv_entry_free(commit);
+        status = c->choice->choose(c->choice->context, commit);
+        if (!sv_entry_is_commit(commit))
+            break;
+        if (status == SV_OK)
+            status = sv_pin_for_reading(c->store, commit->sequence, &c->store->load_pin);
+    }
+    return status;
+}
 
 static sv_status decide_commit(void *context, const sv_view *requests, sv_answer *answer) {
     const choosing *c = context;
@@ -21,7 +41,7 @@ static sv_status decide_commit(void *context, const sv_view *requests, sv_answer
                            c->choice->request, rank, theirs);
     }
     sv_entry commit = {0};
-    sv_status status = c->choice->choose(c->choice->context, &commit);
+    sv_status status = choose_and_pin(c, &commit);
     if (status == SV_OK && sv_entry_is_commit(&commit))
         status = sv_entry_encode(&commit, &answer->common);
     sv_entry_free(&commit);
@@ -41,6 +61,8 @@ sv_status sv_agree_on_commit(sv_store *store, const sv_choice *choice, sv_entry 
         status = sv_round_agree(&store->ranks, choice->name, decoded ? SV_OK : sv_fail_memory());
     }
     sv_answer_free(&answer);
+    if (status != SV_OK)
+        release_pin(store);
     return status;
 }
 
@@ -126,6 +148,22 @@ static sv_status decide_fit(void *context, const sv_view *requests, sv_answer *a
     return sv_fail_within(SV_ERR_MISMATCH, "the state does not fit the checkpoint");
 }
 
+/* A reader whose pin is missing or has expired must not take a removal for damage. */
+static sv_status decide_removal(void *context, const sv_view *requests, sv_answer *answer) {
+    (void)requests;
+    (void)answer;
+    const load *l = context;
+    return sv_unless_removed(l->store, l->commit->sequence, SV_OK);
+}
+
+static sv_status explain_damage(load *l) {
+    sv_failure damage = {0};
+    sv_failure_keep(&damage, SV_ERR_CORRUPT);
+    sv_round round = {.name = "load", .decide = decide_removal, .context = l};
+    SV_TRY(sv_round_run(&l->store->ranks, &round, NULL));
+    return sv_failure_raise(&damage);
+}
+
 sv_status sv_load_commit(sv_store *store, const sv_entry *commit, sv_state *state, uint32_t flags,
                          sv_checkpoint **checkpoint) {
     load l = {.store = store, .commit = commit, .state = state, .flags = flags};
@@ -145,6 +183,9 @@ sv_status sv_load_commit(sv_store *store, const sv_entry *commit, sv_state *stat
     if (status == SV_OK && state)
         status = sv_round_agree(&store->ranks, "load",
                                 sv_read_blocks(l.checkpoint, &state->blocks, l.sources, true));
+    if (status == SV_ERR_CORRUPT)
+        status = explain_damage(&l);
+    release_pin(store);
     free(l.sources);
     if (status == SV_OK && checkpoint)
         *checkpoint = l.checkpoint;

@@ -7,21 +7,23 @@
 
 enum { RECHECK_ALL_BYTES = 64 << 20, RECHECK_PERIOD = 8 };
 
-static sv_status usable_pack_size(sv_dedup *dedup, const sv_nonce *pack, uint64_t *size) {
+static sv_status is_usable(sv_dedup *dedup, const sv_chunk_ref *chunk, bool *usable) {
+    const sv_nonce *pack = &chunk->pack;
     size_t index;
-    SV_TRY(SV_RESERVE(&dedup->pack_sizes, 1));
-    SV_TRY(sv_table_add(&dedup->pack_names, (sv_key){pack, sizeof *pack, 0},
-                        dedup->pack_sizes.count, &index));
-    if (index == dedup->pack_sizes.count) {
-        sv_backend *backend = dedup->store->backend;
-        sv_file_info info;
+    SV_TRY(SV_RESERVE(&dedup->packs, 1));
+    SV_TRY(sv_table_add(&dedup->pack_names, (sv_key){pack, sizeof *pack, 0}, dedup->packs.count,
+                        &index));
+    if (index == dedup->packs.count) {
+        SV_TRY(SV_PUSH(&dedup->packs, (sv_places){0}));
         if (index == 0)
             SV_TRY(sv_packs_read_marks(dedup->store));
-        bool usable = !sv_pack_is_marked(dedup->store, pack) &&
-                      backend->stat(backend, sv_pack_name(pack).text, &info) == SV_OK;
-        SV_TRY(SV_PUSH(&dedup->pack_sizes, usable ? info.size : 0));
+        sv_places *places = &dedup->packs.items[index];
+        if (!sv_pack_is_marked(dedup->store, pack) &&
+            sv_places_read(dedup->store, pack, SV_PLACES_STAT, NULL, places) != SV_OK)
+            sv_places_free(dedup->store, places);
     }
-    *size = dedup->pack_sizes.items[index];
+    uint64_t offset;
+    *usable = sv_places_find(&dedup->packs.items[index], chunk, &offset);
     return SV_OK;
 }
 
@@ -54,10 +56,10 @@ sv_status sv_dedup_inherit(sv_dedup *dedup, sv_checkpoint *parent, const sv_tens
             continue;
         for (uint64_t j = 0; j < chunks.cut.count; j++) {
             const sv_chunk_ref *chunk = &chunks.refs[j];
-            uint64_t pack_size;
+            bool usable;
             size_t index;
-            SV_TRY(usable_pack_size(dedup, &chunk->pack, &pack_size));
-            if (chunk->offset + chunk->record_bytes <= pack_size)
+            SV_TRY(is_usable(dedup, chunk, &usable));
+            if (usable)
                 SV_TRY(learn(dedup, chunk, true, &index));
         }
     }
@@ -74,13 +76,13 @@ static sv_status forget_pack(void *context, const sv_fetch *fetch) {
     sv_dedup *dedup = context;
     size_t pack = sv_table_find(&dedup->pack_names,
                                 (sv_key){&fetch->chunk->pack, sizeof fetch->chunk->pack, 0});
-    if (dedup->pack_sizes.items[pack] > 0) {
+    if (dedup->packs.items[pack].count > 0) {
         sv_error_prefix("an earlier checkpoint of %s is DAMAGED", dedup->store->location);
         sv_error_append(". This save writes those chunks anew. Run: stepvault verify %s",
                         dedup->store->location);
         sv_warn_of_error(dedup->store);
     }
-    dedup->pack_sizes.items[pack] = 0;
+    sv_places_free(dedup->store, &dedup->packs.items[pack]);
     return SV_OK;
 }
 
@@ -108,10 +110,10 @@ sv_status sv_dedup_recheck(sv_dedup *dedup, uint64_t generation, bool *found_dam
                               &(sv_fetch_sink){.damaged = forget_pack, .context = dedup});
     free(fetches.items);
     for (size_t i = 0; i < dedup->known.count && status == SV_OK; i++) {
-        uint64_t pack_size = 1;
+        bool usable = true;
         if (known[i].inherited)
-            status = usable_pack_size(dedup, &known[i].ref->pack, &pack_size);
-        if (pack_size == 0) {
+            status = is_usable(dedup, known[i].ref, &usable);
+        if (!usable) {
             known[i] = (sv_known_chunk){0};
             *found_damage = true;
         }
@@ -123,5 +125,7 @@ void sv_dedup_free(sv_dedup *dedup) {
     sv_table_free(&dedup->ids);
     sv_table_free(&dedup->pack_names);
     free(dedup->known.items);
-    free(dedup->pack_sizes.items);
+    for (size_t i = 0; i < dedup->packs.count; i++)
+        sv_places_free(dedup->store, &dedup->packs.items[i]);
+    free(dedup->packs.items);
 }

@@ -3,6 +3,7 @@
 #define SV_STORE_SAVE_DEDUP_H
 
 #include "store/checkpoint.h"
+#include "store/places.h"
 #include "store/state.h"
 
 typedef struct sv_known_chunk {
@@ -16,7 +17,7 @@ typedef struct sv_dedup {
     sv_table ids;
     SV_ARRAY(sv_known_chunk) known;
     sv_table pack_names;
-    SV_ARRAY(uint64_t) pack_sizes; /* 0 for a pack that must not be used */
+    SV_ARRAY(sv_places) packs; /* empty for a pack that must not be used */
 } sv_dedup;
 
 /* Learns the parent's chunks that overlap a block, if their packs are there and not marked damaged.
