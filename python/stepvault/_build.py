@@ -47,7 +47,7 @@ class Builder:
         """None if nothing is there. `like` is the caller's present object: it stands in for dropped
         entries, and for the tree if there is none."""
         if name in self.stored.per_rank:
-            return self._per_rank(name, like, depth)
+            return self.build_per_rank(name, name, like, depth)
         if name in self.visited or depth > _tree.MAX_DEPTH:
             raise malformed(f"{name[:80]!r} occurs twice or is nested too deep")
         self.visited.add(name)
@@ -92,16 +92,19 @@ class Builder:
         self.state.add(name, tensor, _PER_RANK if info.tensor.per_rank else PLAIN)
         return tensor
 
-    def _per_rank(self, name: str, like: Any, depth: int) -> Later | None:
+    def build_per_rank(self, root: str, name: str, like: Any, depth: int) -> Later | None:
+        """Builds `name`, which is the per-rank entry `root` or lies in it."""
         saved_ranks = self.stored.contents.summary.ranks
         self.visited.update([name], self.stored.under(name))
         if saved_ranks == self.ranks:
-            return self.for_rank(name, self.rank, self.state).build(name, like, depth)
+            return self.for_rank(root, self.rank, self.state).build(name, like, depth)
         self.resized.append(name)
         copies = {
-            rank: self.for_rank(name, rank, None).build(name, NOTHING, depth)
+            rank: self.for_rank(root, rank, None).build(name, NOTHING, depth)
             for rank in range(saved_ranks)
         }
+        if not any(copies.values()):
+            return None
         return lambda: {rank: later() for rank, later in copies.items() if later}
 
     def _by_template(self, name: str, like: Any, depth: int) -> Later | None:
@@ -159,7 +162,8 @@ def read(contents: Contents, path: str, rank: int, ranks: int) -> Any:
     if not stored.tree_count:
         stored.per_rank = {name for name, per_rank in stored.entries().items() if per_rank}
     builder = Builder(stored, state, rank, ranks)
-    later = builder.build(path)
+    roots = [root for root in stored.per_rank if path.startswith(join(root, ""))]
+    later = builder.build_per_rank(roots[0], path, NOTHING, 0) if roots else builder.build(path)
     if later is None and path:
         raise NotFoundError(f"step {contents.summary.step} has no entry {path!r}")
     # What a tool added is in no tree, and goes by its whole name.

@@ -51,6 +51,8 @@ class Plan:
         self.problems.append(f"missing from the checkpoint: {name!r}")
 
     def extra(self, name: str) -> None:
+        if name in self.stored.per_rank:
+            self._refused.append(name)
         self.problems.append(f"not in the state: {name!r}")
 
     def resized(self, name: str) -> None:

@@ -129,7 +129,9 @@ class _Restorer:
         tensors = self._stored.tensor_names() if names else {}
         for name in names:
             entries = [name, *self._stored.under(name)]
-            if any(map(self._stored.has_value, entries)) and not any(e in tensors for e in entries):
+            if name in self._stored.per_rank or (
+                any(map(self._stored.has_value, entries)) and not any(e in tensors for e in entries)
+            ):
                 self._plan.extra(name)
 
     def _sequence(self, name: str, item: Any, label: Label, depth: int) -> Later | None:
@@ -158,7 +160,8 @@ class _Restorer:
         if later is None or not isinstance(item, list | dict | set | deque):
             return later
         node = self._stored.nodes.get(name, [type(item).__name__])
-        if node[0].removeprefix("number ") != type(item).__name__ and name:
+        fills_root = not name and isinstance(item, dict) and node[0] in _tree.MAPPINGS
+        if node[0].removeprefix("number ") != type(item).__name__ and not fills_root:
             return later
         # Others may hold a reference to the container.
         self._plan.actions.append(lambda: _refill(item, later()))

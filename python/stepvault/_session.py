@@ -7,6 +7,7 @@ import contextlib
 import gc
 import operator
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
@@ -47,6 +48,8 @@ class Session:
         self.rank, self.ranks = (ranks.rank, ranks.size) if ranks else (0, 1)
         self._pending: Pending | None = None
         self._process = os.getpid()
+        self._lock = threading.RLock()
+        self._in_call = False
 
         options = ffi.new("sv_options *", {"threads": threads})
         self.callbacks.bind(
@@ -65,8 +68,7 @@ class Session:
 
     @property
     def handle(self) -> CData:
-        if os.getpid() != self._process:
-            raise ForkedError("this store was opened by the parent process; open another here")
+        self._check_process()
         if not self._free.alive:
             raise InvalidError("the store is closed")
         return self._handle
@@ -74,26 +76,25 @@ class Session:
     def close(self) -> None:
         if os.getpid() != self._process:
             return
-        failure = self._end_pending()
-        self._free()
-        if self._group:
-            self._group.close()
-        if failure:
-            raise failure
-        self.signals.issue_warnings()
+        with self._turn() as failure:
+            self._free()
+            if self._group:
+                self._group.close()
+            if failure:
+                raise failure
 
     def wait(self) -> None:
         """Waits for a pending save, and raises its error unless someone has seen it."""
-        if failure := self._end_pending():
-            raise failure
-        self.signals.issue_warnings()
+        with self._turn() as failure:
+            if failure:
+                raise failure
 
     def call(self, function: Callable[..., int], *arguments: object) -> None:
         """Calls function(store, *arguments) on this rank alone, after any pending save."""
-        handle = self.handle
-        self.wait()
-        with self._blocking():
-            self.callbacks.check(function(handle, *arguments))
+        with self._turn() as failure:
+            if failure:
+                raise failure
+            self.callbacks.check(function(self.handle, *arguments))
 
     @contextlib.contextmanager
     def open(self, ref: Ref) -> Iterator[Contents]:
@@ -136,10 +137,10 @@ class Session:
         ):
             status = lib.sv_save_async(self._handle, _c_step(step), handle, out)
             if out[0]:
-                self._pending = Pending(step, out[0], guard, self.signals, (state, hooks))
+                pending = self._pending = Pending(step, out[0], guard, self.signals, (state, hooks))
                 _exit.wait_at_exit(self.wait)
             self.callbacks.check(status)
-        return self._pending  # type: ignore[return-value]
+        return pending
 
     def load(
         self,
@@ -174,34 +175,50 @@ class Session:
         self, hook: str, prepare: Callable[..., None], **others: Callable[..., None]
     ) -> Iterator[tuple[CData, Callbacks]]:
         """Gives an sv_state with these hooks, and what keeps them alive."""
-        _ = self.handle
-        failure = self._end_pending()
-
-        # Some ranks may have seen the failure through result(), so the others must tell them.
-        def first(*arguments: CData) -> None:
-            if failure:
-                raise failure
-            with collection_paused():
-                prepare(*arguments)
-
-        if self._group:
-            self._group.connect()
-        callbacks, hooks = Callbacks(self.callbacks), ffi.new("sv_hooks *")
-        callbacks.bind(hooks, **{hook: first}, **others)
-        state = ffi.gc(new_handle("sv_state", lib.sv_state_new), lib.sv_state_free)
-        with state, self._blocking():
-            lib.sv_state_set_hooks(state, hooks)
-            try:
-                yield state, callbacks
-            finally:
+        with self._turn() as failure:
+            # Some ranks may have seen the failure through result(), so the others must tell them.
+            def first(*arguments: CData) -> None:
                 if failure:
                     raise failure
+                with collection_paused():
+                    prepare(*arguments)
+
+            _ = self.handle
+            if self._group:
+                self._group.connect()
+            callbacks, hooks = Callbacks(self.callbacks), ffi.new("sv_hooks *")
+            callbacks.bind(hooks, **{hook: first}, **others)
+            with ffi.gc(new_handle("sv_state", lib.sv_state_new), lib.sv_state_free) as state:
+                lib.sv_state_set_hooks(state, hooks)
+                try:
+                    yield state, callbacks
+                finally:
+                    if failure:
+                        raise failure
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[Error | None]:
+        """Has the store to itself once no save is pending. Gives that save's unseen error."""
+        self._check_process()
+        with self._lock:
+            if self._in_call:
+                raise InvalidError("the store was called from inside its own save or load")
+            while self._pending and not self._pending.done():
+                self._pending._settle(None)
+            with self._blocking():
+                pending, self._pending = self._pending, None
+                _exit.waiters.discard(self.wait)
+                self._in_call = True
+                try:
+                    yield pending._take_failure() if pending else None
+                finally:
+                    self._in_call = False
 
     @contextlib.contextmanager
     def _blocking(self) -> Iterator[None]:
         self.callbacks.raised.clear()
         try:
-            with self.signals.orderly_interrupt():
+            with self.signals.held():
                 yield
         except Error:
             with contextlib.suppress(StoreWarning):  # made an error by a filter, it would hide this
@@ -209,14 +226,9 @@ class Session:
             raise
         self.signals.issue_warnings()
 
-    def _end_pending(self) -> Error | None:
-        """Waits for a pending save, and returns its error unless someone has seen it."""
-        if self._pending is None:
-            return None
-        self._pending._settle(None)
-        pending, self._pending = self._pending, None
-        _exit.waiters.discard(self.wait)
-        return pending._take_failure()
+    def _check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise ForkedError("this store was opened by the parent process; open another here")
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Carrying Ctrl-C and warnings between the library and its caller."""
+"""Carrying signals and warnings between the library and its caller."""
 
 import contextlib
 import logging
@@ -14,6 +14,7 @@ from types import FrameType
 from .errors import StoreWarning
 
 logger = logging.getLogger("stepvault")
+_HELD: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Signals:
@@ -35,28 +36,33 @@ class Signals:
         return not self._interrupted
 
     @contextlib.contextmanager
-    def orderly_interrupt(self) -> Iterator[None]:
-        """Makes the first Ctrl-C a request to cancel, which all ranks hear of. Raised inside a
-        callback it would cut a message short, and no later save would work."""
-        if (
-            threading.current_thread() is not threading.main_thread()
-            or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        ):
+    def held(self) -> Iterator[None]:
+        """Keeps Python's signal handlers from running inside a callback, where an exception would
+        cut a message short and a save would enter the library twice. Ctrl-C becomes a request to
+        cancel, which all ranks hear of; a second one is not held."""
+        if threading.current_thread() is not threading.main_thread():
             yield
             return
-        signal.signal(signal.SIGINT, self._on_interrupt)
+        handlers = {number: h for number in _HELD if callable(h := signal.getsignal(number))}
+        arrived: dict[int, FrameType | None] = {}
+
+        def hold(number: int, frame: FrameType | None) -> None:
+            if handlers[number] is signal.default_int_handler:
+                if self._interrupted:
+                    raise KeyboardInterrupt
+                self._interrupted = True
+            arrived[number] = frame
+
+        for number in handlers:
+            signal.signal(number, hold)
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            if self._interrupted:
-                self._interrupted = False
-                raise KeyboardInterrupt from None
-
-    def _on_interrupt(self, _number: int, _frame: FrameType | None) -> None:
-        if self._interrupted:
-            raise KeyboardInterrupt
-        self._interrupted = True
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+            self._interrupted = False
+            for number, frame in arrived.items():
+                handlers[number](number, frame)
 
 
 def _caller_level() -> int:

@@ -67,6 +67,7 @@ class State:
             and tensor.layout is _STRIDED
             and tensor.dtype in DTYPE_CODES
             and not tensor.is_nested
+            and (not tensor.storage_offset() or tensor.untyped_storage().nbytes())
         )
         if not usual and (reason := _unsupported(tensor)):
             raise refusal(name, reason)
@@ -198,6 +199,8 @@ def _unsupported(tensor: Tensor) -> str | None:
         return "it is on the meta device, which has no memory. Use to_empty() before loading."
     if tensor.layout is not _STRIDED or tensor.is_nested:
         return "it is sparse, nested or otherwise not strided. Use to_dense(), or store its parts."
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        return "its storage has been freed, as by offloading. Bring it back first."
     if tensor.is_quantized:
         return "it is quantized. Store its int_repr(), scale and zero point."
     if tensor.dtype not in DTYPE_CODES:

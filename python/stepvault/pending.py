@@ -38,7 +38,7 @@ class Pending:
     def wait_copied(self) -> None:
         """Returns once every tensor may change, those of `overlap=` too."""
         if os.getpid() == self._process:
-            with self._lock:
+            with self._signals.held(), self._lock:
                 if self._outcome is None:
                     lib.sv_pending_wait_copied(self._handle)
 
@@ -70,7 +70,7 @@ class Pending:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while self._outcome is None:
             turn_s = max(min(deadline - time.monotonic(), _POLL_S), 0)
-            with self._lock:
+            with self._signals.held(), self._lock:
                 if self._outcome is None and lib.sv_pending_poll(self._handle, int(1000 * turn_s)):
                     self._collect()
             if turn_s == 0:

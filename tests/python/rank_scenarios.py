@@ -229,6 +229,7 @@ def per_rank_resized(folder):
         store.resume(own_state(dist.get_rank()))
     store.resume({"w": torch.zeros(2)}, partial=True)
     assert store.read(path="count") == {0: 0, 1: 1, 2: 2, 3: 3}
+    assert store.read(path="rows.file")[2] == "part2"
     assert store.read()["rows"][3]["taken"].tolist() == [0, 1, 2, 3]
 
 

@@ -1,5 +1,6 @@
 """Saves in the background: their snapshots, their failures, and the end of the process."""
 
+import concurrent.futures
 import contextlib
 import copy
 import gc
@@ -155,6 +156,28 @@ def test_a_failure_that_nobody_asked_for_is_raised_once_at_the_next_call(store, 
         getattr(store, call)(*arguments)
     if call != "close":
         assert store.save(1, state).parent is None
+
+
+def test_threads_take_turns(store):
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        saves = list(pool.map(lambda step: store.save_async(step, {"n": step}), range(12)))
+    assert [store.read(save.result())["n"] for save in saves] == list(range(12))
+
+
+class Calls:
+    def __init__(self, function):
+        self.state_dict = self.load_state_dict = function
+
+
+def test_a_signal_handler_that_saves_runs_after_the_save_that_it_interrupted(store):
+    before = signal.signal(signal.SIGUSR1, lambda *_: store.save(2, {"n": 2}))
+    try:
+        store.save_async(1, {"x": Calls(lambda: signal.raise_signal(signal.SIGUSR1))})
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    with pytest.raises(stepvault.InvalidError, match="inside its own save"):
+        store.save(3, {"x": Calls(lambda: store.save(4, {}))})
+    assert [checkpoint.step for checkpoint in store.history()] == [2, 1]
 
 
 def test_overlap_takes_optimizers(store):

@@ -136,7 +136,14 @@ def cycle():
     return items
 
 
+def freed():
+    view = torch.ones(9)[2:]
+    view.untyped_storage().resize_(0)
+    return view
+
+
 REFUSED = {
+    "has been freed": freed,
     "Config cannot be stored": Config,
     "function cannot be stored": lambda: cycle,
     "Point cannot be stored": lambda: collections.namedtuple("Point", "x")(1),
