@@ -1,7 +1,7 @@
 """Turns a DCP save plan into a State, with the names, roles and tree that a Store would give."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import torch
@@ -18,6 +18,7 @@ Path: TypeAlias = tuple[str | int, ...]  # an int is a place in a list
 
 # Stands in the tree for a tensor, or for a value that another rank writes.
 _ELSEWHERE = torch.empty(0, device="cpu")
+_MAX_SIBLINGS = 64
 _GROUPS = re.compile(r"(|.*?\.)param_groups\.")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
@@ -104,24 +105,35 @@ def _paths(plan: SavePlan) -> dict[str, Path]:
 
 def _labels(names: Collection[str]) -> dict[str, Label]:
     """An optimizer shows as `param_groups` beside `state.PARAMETER.KEY`."""
-    prefixes = {found[1] for name in names if (found := _GROUPS.match(name))}
-    owners = dict.fromkeys(name.partition(".")[0] + "." for name in names)
-    homes = sorted(owners, key=lambda owner: owner != "model.")[:64]
     labels = {}
-    for prefix in prefixes:
+    for prefix in {found[1] for name in names if (found := _GROUPS.match(name))}:
+        weight_of = _weight_finder(names, prefix)
         for name in names:
             if name.startswith(f"{prefix}param_groups."):
                 labels[name] = Label("optimizer")
             elif name.startswith(f"{prefix}state."):
                 parameter, _, key = name.removeprefix(f"{prefix}state.").rpartition(".")
-                weights = [parameter, *(home + parameter for home in homes)]
-                found_weights = [weight for weight in weights if weight in names]
-                # Beside "model", an average of it has the same keys.
-                if found_weights[1:] and not found_weights[0].startswith("model."):
-                    found_weights = []
-                labels[name] = Label(state_role(key), next(iter(found_weights), None))
-                labels.update(dict.fromkeys(found_weights[:1], Label("weight")))
+                labels[name] = Label(state_role(key), weight := weight_of(parameter))
+                if weight:
+                    labels[weight] = Label("weight")
     return labels
+
+
+def _weight_finder(names: Collection[str], optimizer: str) -> Callable[[str], str | None]:
+    """Looks for a parameter in the entries beside the optimizer."""
+    parent = optimizer[: optimizer.rfind(".", 0, -1) + 1]
+    inside = (name.removeprefix(parent) for name in names if name.startswith(parent))
+    siblings = list(dict.fromkeys(f"{parent}{name.partition('.')[0]}." for name in inside))
+
+    def find(parameter: str) -> str | None:
+        if (usual := f"{parent}model.{parameter}") in names:
+            return usual
+        candidates = (home + parameter for home in [parent, *siblings[:_MAX_SIBLINGS]])
+        found = [name for name in candidates if name in names]
+        # A model and its moving average have the same keys.
+        return found[0] if len(found) == 1 else None
+
+    return find
 
 
 class _Branch(dict[str | int, Any]):

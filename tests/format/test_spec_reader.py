@@ -89,6 +89,22 @@ def test_store_of_three_training_ranks(tmp_path, run, run_stepvault, build_dir):
         assert spec_reader.digests(checkpoint) == json.loads(printed)
 
 
+def test_what_differs_between_ranks(tmp_path, torchrun, checkout):
+    torchrun(2, checkout / "tests" / "format" / "save_drifted.py", tmp_path)
+    checkpoint = spec_reader.Store(tmp_path).latest()
+    drifted = by_name(checkpoint["tensors"])["drifted"]
+    assert drifted["bytes"] == bytes([7] * 4)
+    assert [(holders, box.tobytes()) for holders, box in drifted["alternates"]] == [
+        ([1], bytes([8] * 4))
+    ]
+    own = {t["owner"]: t["bytes"] for t in checkpoint["tensors"] if t["name"] == "own"}
+    assert own == {1: bytes([1] * 3), 2: bytes([2] * 3)}
+    positions = [
+        (v["holders"], v["value"]) for v in checkpoint["values"] if v["name"] == "position"
+    ]
+    assert positions == [([0], 0), ([1], 10)]
+
+
 @pytest.fixture
 def imported(tmp_path, run_stepvault):
     random = np.random.default_rng(0)

@@ -159,9 +159,10 @@ def test_optimizer_that_dcp_would_leave_empty_is_reported(path):
 
 def test_roles_are_those_that_a_store_gives(path, run_stepvault):
     job = Job(0, steps=1)
-    dcp.save(job.named(), storage_writer=Writer(path, step=1))
+    named = job.named() | {"sched": 0}
+    dcp.save({"app": {"average": named["model"], **named}}, storage_writer=Writer(path, step=1))
     with stepvault.Store(path) as store:
-        store.save(2, job.objects())
+        store.save(2, {"app": job.objects()})
 
     def roles(step):
         tensors = json.loads(run_stepvault("show", path, step, "--json").stdout)["tensors"]
@@ -169,7 +170,7 @@ def test_roles_are_those_that_a_store_gives(path, run_stepvault):
         return {tensor["name"]: (tensor["role"], tensor.get("parameter")) for tensor in known}
 
     assert roles(1) == roles(2)
-    assert roles(1)["optim.state.0.weight.exp_avg"] == ("moment1", "model.0.weight")
+    assert roles(1)["app.optim.state.0.weight.exp_avg"] == ("moment1", "app.model.0.weight")
 
 
 def test_imported_file_loads_with_a_cast_and_in_part(path, tmp_path, run_stepvault):
