@@ -2,9 +2,7 @@
 #ifndef SV_RECOVERY_TAGS_H
 #define SV_RECOVERY_TAGS_H
 
-#include "format/entry.h"
-
-#define SV_STANDING_TAGS "tags"
+#include "store/ref.h"
 
 /* An object from each name to the sequence number of its commit, or NULL. Borrowed. */
 static inline json_t *sv_tags_of(const sv_entry *head) {

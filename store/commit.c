@@ -6,8 +6,9 @@
 #include "format/text.h"
 #include "store/checkpoint.h"
 
-static sv_status check_epoch(const sv_store *store, const sv_entry *head) {
-    if (head->epoch == store->epoch)
+static sv_status check_epoch(const sv_commit *commit, const sv_entry *head) {
+    const sv_store *store = commit->store;
+    if (commit->base || head->epoch == store->epoch)
         return SV_OK;
     return sv_fail(SV_ERR_FENCED,
                    "the history of %s was moved (log entry %" PRIu64 ") after this job started, "
@@ -15,7 +16,10 @@ static sv_status check_epoch(const sv_store *store, const sv_entry *head) {
                    store->location, head->epoch);
 }
 
-static uint64_t parent_after(const sv_store *store, const sv_entry *head) {
+static uint64_t parent_after(const sv_commit *commit, const sv_entry *head) {
+    const sv_store *store = commit->store;
+    if (commit->base)
+        return commit->base;
     return head->latest && head->latest == store->passed_over ? store->resumed_from : head->latest;
 }
 
@@ -48,9 +52,9 @@ sv_status sv_commit_begin(sv_commit *commit) {
     sv_entry head;
     sv_status status = sv_log_begin(commit->store, &head);
     if (status == SV_OK)
-        status = check_epoch(commit->store, &head);
+        status = check_epoch(commit, &head);
     if (status == SV_OK)
-        status = read_parent(commit, parent_after(commit->store, &head));
+        status = read_parent(commit, parent_after(commit, &head));
     if (status == SV_OK)
         status = pin_parent(commit, &head);
     sv_entry_free(&head);
@@ -84,8 +88,8 @@ static sv_status compose(void *context, const sv_entry *head, sv_entry *entry) {
     sv_commit *commit = context;
     sv_manifest *manifest = commit->manifest;
     commit->maybe_logged = false;
-    SV_TRY(check_epoch(commit->store, head));
-    uint64_t parent = parent_after(commit->store, head);
+    SV_TRY(check_epoch(commit, head));
+    uint64_t parent = parent_after(commit, head);
     if (parent != commit->parent.sequence && commit->needs_same_parent)
         return sv_fail(SV_ERR_FENCED,
                        "a job saved to %s meanwhile, and this copy would hide its checkpoint. "
@@ -111,6 +115,8 @@ static sv_status compose(void *context, const sv_entry *head, sv_entry *entry) {
     memcpy(summary->parent, commit->parent.checkpoint.id, sizeof summary->parent);
     for (size_t i = 0; i < manifest->tensors.count; i++)
         summary->logical_bytes += manifest->tensors.items[i].info.logical_bytes;
+    if (commit->amend)
+        SV_TRY(commit->amend(commit->amend_context, head, entry));
     commit->maybe_logged = true;
     return SV_OK;
 }

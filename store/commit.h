@@ -14,6 +14,12 @@ typedef struct sv_commit {
     sv_entry parent;
     sv_buffer parent_root;
 
+    /* For a commit that moves history, and so is never fenced: its parent, whatever `latest` is, and
+     * what completes its log entry. */
+    uint64_t base;
+    sv_compose_fn amend;
+    void *amend_context;
+
     sv_manifest *manifest; /* borrowed */
     uint64_t stored_bytes; /* of its new packs and parts */
     sv_buffer root;

@@ -1,6 +1,9 @@
 /* The names that users give checkpoints. */
+#include "store/ref.h"
+
 #include <errno.h>
 #include <inttypes.h>
+#include <stepvault/recover.h>
 #include <string.h>
 
 #include "store/history.h"
@@ -9,11 +12,19 @@
 enum { UNIQUE_PREFIX_DIGITS = 16 };
 
 typedef struct parsed_ref {
-    enum { BACK, STEP, PREFIX } kind;
+    enum { BACK, STEP, PREFIX, TAG } kind;
     uint64_t number;
-    const char *prefix;
+    const char *prefix; /* or the tag */
     size_t prefix_length;
 } parsed_ref;
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+bool sv_is_tag_name(const char *text, size_t length) {
+    bool is_latest = length == strlen("latest") && strncasecmp(text, "latest", length) == 0;
+    return length <= SV_MAX_TAG_BYTES && strspn(text, LETTERS) > 0 &&
+           strspn(text, LETTERS "0123456789._-/") == length && !is_latest;
+}
 
 static bool parse_number(const char *text, size_t length, uint64_t *number) {
     errno = 0;
@@ -44,8 +55,11 @@ static sv_status parse_ref(const char *text, parsed_ref *ref) {
         *ref = (parsed_ref){.kind = PREFIX, .prefix = start + 1, .prefix_length = length - 1};
         return SV_OK;
     }
+    *ref = (parsed_ref){.kind = TAG, .prefix = start, .prefix_length = length};
+    if (sv_is_tag_name(start, length))
+        return SV_OK;
     return sv_fail(SV_ERR_INVALID,
-                   "\"%s\" does not name a checkpoint. Use latest, latest~N, a step number, or @ "
+                   "\"%s\" does not name a checkpoint. Use latest, latest~N, a step number, a tag, or @ "
                    "and the start of an id.",
                    text);
 }
@@ -85,6 +99,17 @@ static sv_status search(sv_history *history, const char *text, const parsed_ref 
                    location);
 }
 
+static sv_status find_tag(const sv_history *history, const parsed_ref *ref, sv_entry *entry) {
+    const json_t *tags = json_object_get(history->entry.standing, SV_STANDING_TAGS);
+    const json_t *sequence = json_object_getn(tags, ref->prefix, ref->prefix_length);
+    if (sequence)
+        return sv_log_read(history->store, (uint64_t)json_integer_value(sequence), NULL, entry);
+    return sv_fail(SV_ERR_NOT_FOUND,
+                   "\"%.*s\" does not name a checkpoint: %s has no such tag. Use latest, latest~N, "
+                   "a step number, a tag, or @ and the start of an id.",
+                   (int)ref->prefix_length, ref->prefix, history->store->location);
+}
+
 sv_status sv_resolve(sv_store *store, const char *text, sv_entry *entry, uint64_t *epoch) {
     *entry = (sv_entry){0};
     text = text ? text : "latest";
@@ -92,7 +117,7 @@ sv_status sv_resolve(sv_store *store, const char *text, sv_entry *entry, uint64_
     SV_TRY(parse_ref(text, &ref));
     sv_history *history;
     SV_TRY(sv_history_open(store, ref.kind == PREFIX, &history));
-    sv_status status = search(history, text, &ref, entry);
+    sv_status status = ref.kind == TAG ? find_tag(history, &ref, entry) : search(history, text, &ref, entry);
     if (status == SV_OK && epoch && entry->sequence == history->latest)
         *epoch = history->epoch;
     sv_history_free(history);
