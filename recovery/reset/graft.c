@@ -11,7 +11,7 @@ static bool is_in(const sv_checkpoint *source, const sv_draft_item *item) {
                            : sv_value_copies(source, item->name, &count) != NULL;
 }
 
-static sv_status take_tensor(sv_draft *draft, sv_draft_item *item, sv_checkpoint *source) {
+static sv_status take_tensor(sv_draft_item *item, sv_checkpoint *source) {
     const sv_stored_tensor *old = sv_checkpoint_counterpart(source, &item->stored.info);
     sv_tensor tensor = item->stored.info.tensor;
     /* A generator's state, or a tree, need not keep its length. */
@@ -45,7 +45,7 @@ sv_status sv_graft_item(sv_draft *draft, sv_draft_item *item, sv_checkpoint *sou
         return sv_fail(SV_ERR_NOT_FOUND, "step %" PRId64 " has no \"%s\"", source->summary.step,
                        item->name);
     if (item->is_tensor)
-        SV_TRY(take_tensor(draft, item, source));
+        SV_TRY(take_tensor(item, source));
     else
         item->copies = sv_value_copies(source, item->name, &item->copy_count);
     /* The holders of replicas that differed are ranks of another job. */
