@@ -52,15 +52,15 @@ json_t *cli_json_changes(const sv_differences *differences, size_t limit) {
     for (size_t i = 0; differences && i < differences->tensor_count && i < limit; i++) {
         const sv_tensor_difference *one = &differences->tensors[i];
         const sv_tensor_info *info = either(one);
-        cli_json_append(
-            &list, json_pack("{ss ss so ss so so sI so so}", "name", info->tensor.name, "role",
-                             sv_role_name(info->tensor.role), "rank",
-                             info->tensor.per_rank ? json_integer(info->rank) : json_null(), "kind",
-                             kinds[one->kind], "relative_change",
-                             cli_json_real(one->relative_change), "max_change",
-                             cli_json_real(one->max_change), "changed_count",
-                             (json_int_t)one->changed_count, "before", health_json(one->before),
-                             "after", health_json(one->after)));
+        cli_json_append(&list,
+                        json_pack("{ss ss so ss so so sI so so}", "name", info->tensor.name, "role",
+                                  sv_role_name(info->tensor.role), "rank",
+                                  info->tensor.per_rank ? json_integer(info->rank) : json_null(),
+                                  "kind", kinds[one->kind], "relative_change",
+                                  cli_json_real(one->relative_change), "max_change",
+                                  cli_json_real(one->max_change), "changed_count",
+                                  (json_int_t)one->changed_count, "before",
+                                  health_json(one->before), "after", health_json(one->after)));
     }
     return list;
 }

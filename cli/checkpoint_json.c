@@ -1,5 +1,9 @@
 #include "checkpoint_json.h"
 
+#include <string.h>
+
+#define SHOWN_TEXT_BYTES 100
+
 static json_t *sizes_json(const uint64_t *sizes, uint32_t count) {
     json_t *list = json_array();
     for (uint32_t i = 0; i < count; i++)
@@ -43,8 +47,24 @@ static json_t *tensor_json(const sv_tensor_info *info, bool pieces) {
     return object;
 }
 
-/* Bytes are given by their number alone. */
-static json_t *content_json(const sv_value *value) {
+void cli_print_content(const sv_value *value) {
+    bool is_short_line = value->type == SV_VALUE_TEXT && value->size <= SHOWN_TEXT_BYTES &&
+                         strcspn(value->data, "\n") == value->size;
+    if (is_short_line)
+        printf("\"%s\"", CLI_SAFE(value->data));
+    else if (value->type == SV_VALUE_TEXT || value->type == SV_VALUE_BYTES)
+        printf("(%s%s)", CLI_SIZE(value->size), value->type == SV_VALUE_TEXT ? " of text" : "");
+    else if (value->type == SV_VALUE_BOOL)
+        printf("%s", value->integer ? "true" : "false");
+    else if (value->type == SV_VALUE_INT)
+        printf("%" PRId64, value->integer);
+    else if (value->type == SV_VALUE_FLOAT)
+        printf("%.15g", value->real);
+    else
+        printf("null");
+}
+
+json_t *cli_json_content(const sv_value *value) {
     switch (value->type) {
     case SV_VALUE_BOOL:
         return json_pack("{ss sb}", "type", "bool", "value", value->integer != 0);
@@ -63,7 +83,7 @@ static json_t *content_json(const sv_value *value) {
 
 static json_t *value_json(const sv_value_info *info) {
     const sv_value *value = &info->value;
-    json_t *object = content_json(value);
+    json_t *object = cli_json_content(value);
     cli_json_set(&object, "name", json_string(value->name));
     cli_json_set(&object, "role", json_string(sv_role_name(value->role)));
     cli_json_set(&object, "parameter", cli_json_text(value->parameter));

@@ -115,8 +115,8 @@ void cli_print_directives(const sv_directives *d) {
         printf("lr scale    %g\n", d->lr_scale);
     if (d->hold_steps + d->warmup_steps > 0 &&
         d->step - d->warmup_start < d->hold_steps + d->warmup_steps)
-        printf("warm-up     after step %" PRId64 ": %" PRId64 " steps at lr 0, then a ramp of %" PRId64
-               "\n",
+        printf("warm-up     after step %" PRId64 ": %" PRId64
+               " steps at lr 0, then a ramp of %" PRId64 "\n",
                d->warmup_start, d->hold_steps, d->warmup_steps);
     for (size_t i = 0; i < d->override_count; i++)
         printf("override    %s = %s\n", CLI_SAFE(d->overrides[i].name),
@@ -147,7 +147,8 @@ static json_t *move_json(const cli_call *call, const sv_move *move) {
 }
 
 static void print_move(const cli_call *call, const sv_move *move, bool dry_run) {
-    size_t shown = dry_run || move->change_count < SHOWN_CHANGES ? move->change_count : SHOWN_CHANGES;
+    size_t shown =
+        dry_run || move->change_count < SHOWN_CHANGES ? move->change_count : SHOWN_CHANGES;
     for (size_t i = 0; i < shown; i++)
         printf("%-13s  %s\n", move->changes[i].action, CLI_SAFE(move->changes[i].name));
     if (shown < move->change_count)

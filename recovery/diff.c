@@ -82,7 +82,8 @@ static sv_status flush(differ *d) {
         sv_tensor_difference *sum = &d->tensors.items[one->tensor];
         size_t size = sv_dtype_size(sum->after->tensor.dtype), stride = size * SV_SCAN_BLOCK / 2;
         for (size_t at = 0; at < one->bytes; at += stride) {
-            const uint8_t *a = d->windows[0] + one->start + at, *b = d->windows[1] + one->start + at;
+            const uint8_t *a = d->windows[0] + one->start + at,
+                          *b = d->windows[1] + one->start + at;
             size_t bytes = SV_MIN(stride, one->bytes - at);
             if (memcmp(a, b, bytes) != 0)
                 compare_block(sum, a, b, bytes / size);
@@ -134,7 +135,8 @@ static sv_status queue_tensor(differ *d, const sv_stored_tensor *before,
         const sv_piece *piece = &after->pieces[i];
         size_t twin = sv_table_find(&boxes, (sv_key){piece->bounds, key_bytes, 0});
         if (!piece->alternate)
-            status = queue_piece(d, tensor, piece, twin == SV_ABSENT ? NULL : &before->pieces[twin]);
+            status =
+                queue_piece(d, tensor, piece, twin == SV_ABSENT ? NULL : &before->pieces[twin]);
     }
     sv_table_free(&boxes);
     return status;
@@ -148,7 +150,8 @@ static bool is_chosen(const differ *d, const char *name, const char *parameter) 
     return d->options.only_count == 0;
 }
 
-static sv_status add_pair(differ *d, const sv_stored_tensor *before, const sv_stored_tensor *after) {
+static sv_status add_pair(differ *d, const sv_stored_tensor *before,
+                          const sv_stored_tensor *after) {
     sv_tensor_difference sum = {.before = before ? &before->info : NULL, .after = &after->info};
     if (!before || !sv_tensors_alike(&before->info.tensor, &after->info.tensor)) {
         sum.kind = before ? SV_DIFF_RESHAPED : SV_DIFF_ADDED;
@@ -199,8 +202,8 @@ static sv_status add_value(differ *d, int side, const sv_value_info *own) {
         return SV_OK;
     const sv_value_info *other = sv_value_copies(d->sides[!side], own->value.name, &other_count);
     if (!other)
-        return SV_PUSH(&d->values, (sv_value_difference){side ? NULL : &own->value,
-                                                         side ? &own->value : NULL});
+        return SV_PUSH(&d->values,
+                       (sv_value_difference){side ? NULL : &own->value, side ? &own->value : NULL});
     for (size_t i = 0; side == 1 && i < SV_MAX(count, other_count); i++) {
         sv_value_difference pair = {&other[SV_MIN(i, other_count - 1)].value,
                                     &own[SV_MIN(i, count - 1)].value};

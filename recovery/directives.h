@@ -19,7 +19,8 @@ int64_t sv_json_number(const json_t *object, const char *key);
 sv_status sv_stored_batch(json_t *stored, int64_t step, int64_t *batch);
 /* Whether the commit's generators have yet to get this stored seed, which may be NULL. */
 bool sv_predates_seed(const sv_entry *commit, const json_t *seed);
-/* What `stored`, which may be NULL, asks of a job that goes on from `commit`, which may be empty. */
+/* What `stored`, which may be NULL, asks of a job that goes on from `commit`, which may be empty.
+ */
 sv_status sv_directives_decode(json_t *stored, const sv_entry *commit, sv_directives **directives);
 /* Whether they would change what such a job does. */
 bool sv_directives_matter(const sv_directives *directives);

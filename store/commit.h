@@ -14,8 +14,8 @@ typedef struct sv_commit {
     sv_entry parent;
     sv_buffer parent_root;
 
-    /* For a commit that moves history, and so is never fenced: its parent, whatever `latest` is, and
-     * what completes its log entry. */
+    /* For a commit that moves history, and so is never fenced: its parent, whatever `latest` is,
+     * and what completes its log entry. */
     uint64_t base;
     sv_compose_fn amend;
     void *amend_context;

@@ -58,10 +58,11 @@ static sv_status parse_ref(const char *text, parsed_ref *ref) {
     *ref = (parsed_ref){.kind = TAG, .prefix = start, .prefix_length = length};
     if (sv_is_tag_name(start, length))
         return SV_OK;
-    return sv_fail(SV_ERR_INVALID,
-                   "\"%s\" does not name a checkpoint. Use latest, latest~N, a step number, a tag, or @ "
-                   "and the start of an id.",
-                   text);
+    return sv_fail(
+        SV_ERR_INVALID,
+        "\"%s\" does not name a checkpoint. Use latest, latest~N, a step number, a tag, or @ "
+        "and the start of an id.",
+        text);
 }
 
 static bool matches(const parsed_ref *ref, const sv_summary *summary, uint64_t seen) {
@@ -117,7 +118,8 @@ sv_status sv_resolve(sv_store *store, const char *text, sv_entry *entry, uint64_
     SV_TRY(parse_ref(text, &ref));
     sv_history *history;
     SV_TRY(sv_history_open(store, ref.kind == PREFIX, &history));
-    sv_status status = ref.kind == TAG ? find_tag(history, &ref, entry) : search(history, text, &ref, entry);
+    sv_status status =
+        ref.kind == TAG ? find_tag(history, &ref, entry) : search(history, text, &ref, entry);
     if (status == SV_OK && epoch && entry->sequence == history->latest)
         *epoch = history->epoch;
     sv_history_free(history);

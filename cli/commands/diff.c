@@ -12,10 +12,10 @@ static sv_status print_json(const sv_differences *differences, size_t limit) {
     json_t *values = json_array();
     for (size_t i = 0; i < differences->value_count; i++) {
         const sv_value_difference *one = &differences->values[i];
-        cli_json_append(&values,
-                        json_pack("{ss so so}", "name", name_of(one), "before",
-                                  one->before ? cli_json_content(one->before) : json_null(), "after",
-                                  one->after ? cli_json_content(one->after) : json_null()));
+        cli_json_append(
+            &values, json_pack("{ss so so}", "name", name_of(one), "before",
+                               one->before ? cli_json_content(one->before) : json_null(), "after",
+                               one->after ? cli_json_content(one->after) : json_null()));
     }
     return cli_print_json(json_pack("{so sI so}", "tensors", cli_json_changes(differences, limit),
                                     "same_tensors", (json_int_t)differences->same_tensor_count,

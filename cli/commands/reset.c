@@ -30,23 +30,23 @@ static sv_status reset_store(cli_call *call, sv_reset_options *o) {
 
 static sv_status run(cli_call *call) {
     cli_given only = cli_texts(call, "only");
-    sv_reset_options options = {
-        .ref = cli_text(call, "ref", NULL),
-        .only = only.texts,
-        .only_count = only.count,
-        .from = cli_text(call, "from", NULL),
-        .from_roles = read_roles(call, "role"),
-        .equalize = cli_has(call, "equalize"),
-        .reinit = cli_text(call, "reinit", NULL),
-        .reinit_seed = cli_integer(call, "reinit-seed", 0),
-        .rebuild_masters = cli_has(call, "masters"),
-        .rebuild_weights = cli_has(call, "weights"),
-        .zero_roles = read_roles(call, "zero") | (cli_has(call, "optimizer") ? SV_ROLES_MOMENTS : 0),
-        .loss_scale = cli_real(call, "loss-scale", 0),
-        .schedule = cli_has(call, "schedule"),
-        .rng = cli_has(call, "rng"),
-        .untied = cli_has(call, "untied"),
-        .dry_run = cli_has(call, "dry-run")};
+    sv_reset_options options = {.ref = cli_text(call, "ref", NULL),
+                                .only = only.texts,
+                                .only_count = only.count,
+                                .from = cli_text(call, "from", NULL),
+                                .from_roles = read_roles(call, "role"),
+                                .equalize = cli_has(call, "equalize"),
+                                .reinit = cli_text(call, "reinit", NULL),
+                                .reinit_seed = cli_integer(call, "reinit-seed", 0),
+                                .rebuild_masters = cli_has(call, "masters"),
+                                .rebuild_weights = cli_has(call, "weights"),
+                                .zero_roles = read_roles(call, "zero") |
+                                              (cli_has(call, "optimizer") ? SV_ROLES_MOMENTS : 0),
+                                .loss_scale = cli_real(call, "loss-scale", 0),
+                                .schedule = cli_has(call, "schedule"),
+                                .rng = cli_has(call, "rng"),
+                                .untied = cli_has(call, "untied"),
+                                .dry_run = cli_has(call, "dry-run")};
     sv_status status = reset_store(call, &options);
     cli_free_amendment(&options.amendment);
     return status;

@@ -1,10 +1,13 @@
 #include <string.h>
+#include <strings.h>
 
+#include "changes.h"
 #include "checkpoint_json.h"
+#include "moves.h"
 
 #define MAX_NAME_WIDTH 72
 #define SHAPE_WIDTH 18
-#define SHOWN_TEXT_BYTES 100
+#define SHOWN_CHANGES 10
 #define SHOWN_RANKS 8
 
 static void pad(int used, int width) {
@@ -86,23 +89,6 @@ static void print_tensors(const sv_checkpoint *checkpoint, bool pieces) {
     }
 }
 
-static void print_content(const sv_value *value) {
-    bool is_short_line = value->type == SV_VALUE_TEXT && value->size <= SHOWN_TEXT_BYTES &&
-                         strcspn(value->data, "\n") == value->size;
-    if (is_short_line)
-        printf("\"%s\"", CLI_SAFE(value->data));
-    else if (value->type == SV_VALUE_TEXT || value->type == SV_VALUE_BYTES)
-        printf("(%s%s)", CLI_SIZE(value->size), value->type == SV_VALUE_TEXT ? " of text" : "");
-    else if (value->type == SV_VALUE_BOOL)
-        printf("%s", value->integer ? "true" : "false");
-    else if (value->type == SV_VALUE_INT)
-        printf("%" PRId64, value->integer);
-    else if (value->type == SV_VALUE_FLOAT)
-        printf("%.15g", value->real);
-    else
-        printf("null");
-}
-
 static void print_values(const sv_checkpoint *checkpoint) {
     size_t count = sv_checkpoint_value_count(checkpoint);
     int width = 0;
@@ -113,20 +99,47 @@ static void print_values(const sv_checkpoint *checkpoint) {
     for (size_t i = 0; i < count; i++) {
         const sv_value_info *info = sv_checkpoint_value(checkpoint, i);
         pad(printf("%s", CLI_SAFE(info->value.name)), width);
-        print_content(&info->value);
+        cli_print_content(&info->value);
         print_ranks(info->holders, info->holder_count);
         putchar('\n');
     }
 }
 
-static sv_status run(cli_call *call) {
-    CLI_TRY(cli_open_checkpoint(call, call->arguments[0], call->arguments[1], 0));
-    if (cli_has(call, "json"))
-        return cli_print_json(cli_json_checkpoint(call->checkpoint, cli_has(call, "pieces")));
+/* `directives` and `changes` may be NULL. */
+static sv_status print(cli_call *call, const sv_directives *directives,
+                       const sv_differences *changes) {
+    if (cli_has(call, "json")) {
+        json_t *object = cli_json_checkpoint(call->checkpoint, cli_has(call, "pieces"));
+        cli_json_set(&object, "directives",
+                     directives ? cli_json_directives(directives) : json_null());
+        cli_json_set(&object, "changes", cli_json_changes(changes, SIZE_MAX));
+        return cli_print_json(object);
+    }
     print_summary(sv_checkpoint_summary(call->checkpoint));
+    if (directives)
+        cli_print_directives(directives);
     print_tensors(call->checkpoint, cli_has(call, "pieces"));
     print_values(call->checkpoint);
+    if (changes && changes->tensor_count > 0) {
+        puts("\nLARGEST CHANGES OF NORM SINCE THE PARENT");
+        cli_print_changes(changes, SHOWN_CHANGES);
+    }
     return SV_OK;
+}
+
+static sv_status run(cli_call *call) {
+    const char *ref = call->arguments[1];
+    CLI_TRY(cli_open_checkpoint(call, call->arguments[0], ref, 0));
+    sv_directives *directives = NULL;
+    if (!ref || strcasecmp(ref, "latest") == 0)
+        CLI_TRY(sv_directives_read(call->store, &directives));
+    sv_checkpoint *parent;
+    sv_differences *changes = cli_changes_since_parent(call, &parent);
+    sv_status status = print(call, directives, changes);
+    sv_differences_free(changes);
+    sv_checkpoint_free(parent);
+    sv_directives_free(directives);
+    return status;
 }
 
 const cli_command cli_command_show = {

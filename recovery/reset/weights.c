@@ -50,7 +50,8 @@ static sv_status equalize_value(sv_draft *draft, sv_draft_item *item) {
     const sv_value_info *best = item->copies;
     for (size_t i = 1; i < item->copy_count; i++)
         best = item->copies[i].holder_count > best->holder_count ? &item->copies[i] : best;
-    item->copies = sv_arena_copy(&draft->arena, &(sv_value_info){.value = best->value}, sizeof *best);
+    item->copies =
+        sv_arena_copy(&draft->arena, &(sv_value_info){.value = best->value}, sizeof *best);
     item->copy_count = 1;
     return item->copies ? SV_OK : SV_ERR_NO_MEMORY;
 }
@@ -85,8 +86,9 @@ static sv_status check_pair(const sv_draft_item *item, const sv_draft_item *part
         if (sv_tensors_alike(&a, &b))
             return SV_OK;
     }
-    return sv_fail(SV_ERR_MISMATCH, "\"%s\" is %s and \"%s\" is %s, so they cannot be made to agree",
-                   item->name, sv_tensor_describe(&item->stored.info.tensor).text, partner->name,
+    return sv_fail(SV_ERR_MISMATCH,
+                   "\"%s\" is %s and \"%s\" is %s, so they cannot be made to agree", item->name,
+                   sv_tensor_describe(&item->stored.info.tensor).text, partner->name,
                    sv_tensor_describe(&b).text);
 }
 

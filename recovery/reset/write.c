@@ -71,7 +71,8 @@ static sv_status add_tensor(writing *w, const sv_draft_item *item, size_t *next_
         sv_arena_copy(&w->root.arena, stored.pieces, stored.info.piece_count * sizeof(sv_piece));
     if (!stored.pieces)
         return SV_ERR_NO_MEMORY;
-    for (sv_piece *piece = stored.pieces; piece < stored.pieces + stored.info.piece_count; piece++) {
+    for (sv_piece *piece = stored.pieces; piece < stored.pieces + stored.info.piece_count;
+         piece++) {
         if (item->fill.kind != SV_FILL_NONE) {
             const sv_block_result *result = sv_writer_result(w->writer, (*next_block)++);
             piece->zeros = false;
