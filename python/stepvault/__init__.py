@@ -33,12 +33,14 @@ from .errors import (
 
 if TYPE_CHECKING:
     from .checkpoint import Checkpoint
+    from .directives import Directives
     from .pending import Pending
     from .store import Store
     from .wrappers import GlobalRNG, PerRank, Tagged
 
 _MODULE_OF = {
     "Checkpoint": "checkpoint",
+    "Directives": "directives",
     "GlobalRNG": "wrappers",
     "Pending": "pending",
     "PerRank": "wrappers",
@@ -50,6 +52,7 @@ __all__ = [
     "CancelledError",
     "Checkpoint",
     "CorruptionError",
+    "Directives",
     "Error",
     "ExistsError",
     "FencedError",

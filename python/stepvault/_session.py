@@ -23,6 +23,7 @@ from ._overlap import Overlap
 from ._signals import Signals
 from ._state import State
 from .checkpoint import Checkpoint, from_summary
+from .directives import Directives
 from .errors import Error, ForkedError, InvalidError, StoreWarning
 from .pending import Pending
 
@@ -46,6 +47,7 @@ class Session:
         ranks = None if group is None else Group(group, timeout_s)
         self._group = ranks if ranks and ranks.size > 1 else None
         self.rank, self.ranks = (ranks.rank, ranks.size) if ranks else (0, 1)
+        self.directives = Directives()  # of the last resume
         self._pending: Pending | None = None
         self._process = os.getpid()
         self._lock = threading.RLock()
@@ -147,6 +149,7 @@ class Session:
         ref: Ref | None,
         plan: Callable[[Contents, State], Callable[[], None] | None],
         partial: bool = False,
+        allow_nonfinite: bool = False,
     ) -> Checkpoint | None:
         """Collective; resumes if `ref` is None. `plan` fills a State for each checkpoint that is
         tried, and what it returns runs once that state's shards are loaded."""
@@ -159,16 +162,25 @@ class Session:
             finish.extend((state.finish_load, plan(Contents(checkpoint), state)))
             state.submit(handle)
 
-        call = (lib.sv_resume,) if ref is None else (lib.sv_load, encode_ref(ref))
+        named = None if ref is None else encode_ref(ref)
         flags = lib.SV_LOAD_PARTIAL if partial else 0
         with self._collective("before_load", before_load) as (handle, _):
-            self.callbacks.check(call[0](self._handle, *call[1:], handle, flags, out))
+            if named is None:
+                self._resume(handle, flags | lib.SV_RESUME_NONFINITE * allow_nonfinite, out)
+            else:
+                self.callbacks.check(lib.sv_load(self._handle, named, handle, flags, out))
             if not out[0]:
                 return None
             checkpoint = _consume(out[0])
             for action in filter(None, finish):
                 action()
             return checkpoint
+
+    def _resume(self, state: CData, flags: int, out: CData) -> None:
+        found = ffi.new("sv_directives **")
+        self.callbacks.check(lib.sv_resume_directed(self._handle, state, flags, out, found))
+        with ffi.gc(found[0], lib.sv_directives_free):
+            self.directives = Directives(found[0])
 
     @contextlib.contextmanager
     def _collective(

@@ -1,9 +1,10 @@
 """What the history says of one checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from ._native import CData, text
+from .directives import Directives
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Checkpoint:
     logical_bytes: int
     stored_bytes: int
     metrics: dict[str, float]
+    # Only from a resume.
+    directives: Directives | None = field(default=None, compare=False, repr=False)
 
 
 def from_summary(summary: CData) -> Checkpoint:

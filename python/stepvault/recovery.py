@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 from typing import Any, TypeAlias, TypedDict, Unpack
 
@@ -69,6 +69,11 @@ class Recovery:
     def _session(self) -> Session:
         raise NotImplementedError
 
+    @property
+    def directives(self) -> Directives:
+        """What the last resume found that rewinds and resets ask of this job."""
+        return self._session.directives
+
     def rewind(
         self,
         ref: Ref | None = None,
@@ -134,7 +139,7 @@ class Recovery:
         return self._move(lib.sv_reset, memory.new("sv_reset_options *", options))
 
     def tag(self, name: str, ref: Ref = "latest", *, force: bool = False) -> None:
-        """Names a checkpoint, and so protects it from retention. `force` moves a tag that exists."""
+        """Names a checkpoint, which protects it from retention. `force` moves an existing tag."""
         memory = _Memory()
         options = {"name": memory.text(name), "ref": memory.ref(ref), "replace": force}
         self._session.call(lib.sv_tag, memory.new("sv_tag_options *", options), ffi.NULL)
@@ -161,6 +166,25 @@ class Recovery:
             session.callbacks.check(lib.sv_diff(old.handle, new.handle, options, out))
             with ffi.gc(out[0], lib.sv_differences_free):
                 return _differences(out[0])
+
+    def _directed(self, resumed: Checkpoint, state: Any) -> Checkpoint:
+        directives, signals = self.directives, self._session.signals
+        if directives.must_reseed and not directives.reseed(state):
+            signals.warn(
+                f"the job is to be seeded with {directives.seed}, but its state has no generator. "
+                "Add stepvault.GlobalRNG() to it, or use store.directives.seed."
+            )
+            signals.issue_warnings()
+        return replace(resumed, directives=directives)
+
+    def _recall_directives(self, step: object) -> None:
+        """A job that has trained on without looking at its directives must hear of it."""
+        directives = self.directives
+        if step != directives.step and (helpers := directives._take_unheeded()):
+            self._session.signals.warn(
+                "a rewind or reset left directives that this job does NOT obey. "
+                f"Call {' and '.join(f'store.directives.{helper}' for helper in helpers)}."
+            )
 
     def _move(self, function: Any, options: CData) -> Move:
         out = ffi.new("sv_move **")

@@ -22,9 +22,10 @@ from .errors import InvalidError, MismatchError
 from .grid import Grid, whole
 from .layout import Rules, parse_rules
 from .pending import Pending
+from .recovery import Recovery
 
 
-class Store:
+class Store(Recovery):
     """The checkpoints of one run, in a directory that the first save creates.
 
     Every rank of `group`, which is the default process group if there is one, calls save,
@@ -71,6 +72,7 @@ class Store:
         self, step: int, state: Any, *, metrics: Mapping[str, SupportsFloat] | None = None
     ) -> Checkpoint:
         """Saves `state`. On return the checkpoint is durable, and is `latest`."""
+        self._recall_directives(step)
         return self._session.save(step, _filler(state, metrics))
 
     def save_async(
@@ -88,6 +90,7 @@ class Store:
         save. A failure is raised by `result()`, or else by the store's next call or at exit.
         """
         optimizers = () if overlap is None else overlap
+        self._recall_directives(step)
         return self._session.save_async(step, _filler(state, metrics), optimizers)
 
     def load(
@@ -110,10 +113,17 @@ class Store:
         return checkpoint
 
     def resume(
-        self, state: Any, *, partial: bool = False, keep_hyperparameters: Collection[str] = ()
+        self,
+        state: Any,
+        *,
+        partial: bool = False,
+        keep_hyperparameters: Collection[str] = (),
+        allow_nonfinite: bool = False,
     ) -> Checkpoint | None:
-        """Like `load`, for the newest intact checkpoint. None only if none was ever committed."""
-        return self._load(state, None, partial, keep_hyperparameters)
+        """Like `load`, for the newest checkpoint that is intact and has not turned non-finite.
+        None only if none was ever committed. It sets `directives`, and applies their seed."""
+        checkpoint = self._load(state, None, partial, keep_hyperparameters, allow_nonfinite)
+        return checkpoint and self._directed(checkpoint, state)
 
     def read(self, ref: Ref = "latest", *, path: str = "") -> Any:
         """The saved state, or its entry `path`, with whole tensors on the CPU. Not collective.
@@ -182,7 +192,12 @@ class Store:
         return self._opened
 
     def _load(
-        self, root: Any, ref: Ref | None, partial: bool, kept: Collection[str]
+        self,
+        root: Any,
+        ref: Ref | None,
+        partial: bool,
+        kept: Collection[str],
+        nonfinite: bool = False,
     ) -> Checkpoint | None:
         session = self._session
         kept = [kept] if isinstance(kept, str) else kept
@@ -197,7 +212,7 @@ class Store:
             return plan.apply
 
         try:
-            return session.load(ref, make_plan, partial)
+            return session.load(ref, make_plan, partial, nonfinite)
         except MismatchError as error:
             if not plans:
                 raise

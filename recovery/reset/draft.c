@@ -79,8 +79,10 @@ static bool is_scheduled(const sv_draft *draft, const sv_draft_item *item) {
     const char *leaf = sv_leaf_name(item->name);
     if (!draft->has_scheduler || item->role != SV_ROLE_OPTIMIZER || item->parameter)
         return false;
-    if (strcmp(leaf, "betas") != 0 && strcmp(leaf, "momentum") != 0)
+    const char *betas = strstr(item->name, ".betas");
+    if (!betas && strcmp(leaf, "momentum") != 0)
         return strcmp(leaf, "lr") == 0;
+    leaf = betas ? betas + 1 : leaf;
     char marker[SV_MAX_NAME_BYTES + 16];
     size_t count;
     (void)snprintf(marker, sizeof marker, "%.*smax_momentum", (int)(leaf - item->name), item->name);
