@@ -46,34 +46,48 @@ static sv_status list_suspects(exam *e) {
     return SV_OK;
 }
 
-static sv_status compare_with(exam *e, const sv_entry *commit) {
-    const sv_watcher silent = {0};
-    sv_checkpoint *ancestor;
-    SV_TRY(sv_checkpoint_of(e->checkpoint->store, commit, &silent, &ancestor));
+static const sv_watcher silent = {0};
+
+sv_status sv_checkpoint_glance(sv_store *store, const sv_entry *commit,
+                               sv_checkpoint **checkpoint) {
+    sv_buffer root = {0};
+    *checkpoint = NULL;
+    sv_status status = sv_root_read(store, commit, &silent, &root);
+    if (status == SV_OK)
+        status = sv_checkpoint_new(store, commit, sv_buffer_view(&root), checkpoint);
+    sv_buffer_free(&root);
+    return status == SV_ERR_CORRUPT || status == SV_ERR_NOT_FOUND ? SV_OK : status;
+}
+
+static void compare_with(exam *e, const sv_checkpoint *ancestor) {
     for (size_t i = 0; i < e->suspects.count && !e->sick; i++) {
         const sv_tensor_info *now = &e->suspects.items[i]->info;
         const sv_stored_tensor *then = sv_checkpoint_counterpart(ancestor, now);
         if (then && then->info.logical_bytes > 0 && then->info.health.nonfinite_count == 0) {
             convict(e, now);
-            sv_error_append(", and had none at step %" PRId64, commit->checkpoint.step);
+            sv_error_append(", and had none at step %" PRId64, ancestor->summary.step);
         }
     }
-    sv_checkpoint_free(ancestor);
-    return SV_OK;
 }
 
-/* Ancestors that are damaged or were removed have nothing to say. */
+/* Where an ancestor is damaged or was removed, the next one stands in. */
 static sv_status ask_ancestors(exam *e) {
-    const sv_watcher silent = {0};
+    sv_store *store = e->checkpoint->store;
     uint64_t sequence = e->checkpoint->sequence;
-    for (unsigned back = 0; sequence > 0 && back <= MOST_ANCESTORS && !e->sick; back++) {
+    for (unsigned back = 0, due = 1; sequence > 0 && back <= MOST_ANCESTORS && !e->sick; back++) {
         sv_entry commit;
-        sv_status status = sv_log_read(e->checkpoint->store, sequence, &silent, &commit);
+        sv_checkpoint *ancestor = NULL;
+        sv_status status = sv_log_read(store, sequence, &silent, &commit);
         sequence = commit.parent_sequence;
-        if (status == SV_OK && back > 0 && ((back & (back - 1)) == 0 || sequence == 0))
-            status = compare_with(e, &commit);
+        if (status == SV_OK && (back >= due || (back > 0 && sequence == 0)))
+            status = sv_checkpoint_glance(store, &commit, &ancestor);
+        if (ancestor) {
+            compare_with(e, ancestor);
+            due *= 2;
+        }
+        sv_checkpoint_free(ancestor);
         sv_entry_free(&commit);
-        if (status != SV_OK && status != SV_ERR_CORRUPT && status != SV_ERR_NOT_FOUND)
+        if (status != SV_OK && status != SV_ERR_CORRUPT)
             return status;
     }
     return SV_OK;

@@ -8,5 +8,8 @@
  * or to NULL if the checkpoint is healthy. It reads nothing unless a tensor has non-finite values.
  */
 sv_status sv_find_nonfinite(sv_checkpoint *checkpoint, const sv_tensor_info **sick);
+/* Opens a checkpoint for that, with no pin and no warnings. `*checkpoint` is NULL, with SV_OK, if
+ * it is damaged or was removed. */
+sv_status sv_checkpoint_glance(sv_store *store, const sv_entry *commit, sv_checkpoint **checkpoint);
 
 #endif

@@ -1,6 +1,6 @@
 #include "recovery/move.h"
 
-#include <string.h>
+#include "store/kept.h"
 
 sv_status sv_log_change(sv_store *store, bool dry_run, sv_compose_fn compose, void *context) {
     sv_entry head = {0}, entry = {0};
@@ -76,6 +76,8 @@ sv_status sv_mover_compose(void *context, const sv_entry *head, sv_entry *entry)
     sv_mover *m = context;
     sv_move *move = &m->move;
     const sv_entry *to = m->amending.by_reset ? entry : m->amending.target;
+    if (to != entry)
+        SV_TRY(sv_check_kept(m->store, head, to->sequence));
     entry->kind = m->kind;
     entry->latest = to->sequence;
     entry->epoch = entry->sequence;

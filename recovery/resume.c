@@ -14,6 +14,7 @@ typedef struct search {
     /* On rank 0: */
     sv_history *history;
     json_t *in_force;
+    uint64_t epoch; /* that `in_force` is of */
     uint64_t sick_count;
 } search;
 
@@ -25,11 +26,10 @@ static void pass_over(search *s, const char *kind) {
 
 /* Damage is for the load to find and report. */
 static sv_status examine(search *s, const sv_entry *commit, bool *passed_over) {
-    const sv_watcher silent = {0};
     const sv_tensor_info *sick = NULL;
     sv_checkpoint *checkpoint;
-    sv_status status = sv_checkpoint_of(s->store, commit, &silent, &checkpoint);
-    if (status == SV_OK)
+    sv_status status = sv_checkpoint_glance(s->store, commit, &checkpoint);
+    if (checkpoint)
         status = sv_find_nonfinite(checkpoint, &sick);
     bool accepted = (s->flags & SV_RESUME_NONFINITE) ||
                     (uint64_t)sv_json_number(s->in_force, "accepted") == commit->sequence;
@@ -44,7 +44,7 @@ static sv_status examine(search *s, const sv_entry *commit, bool *passed_over) {
         sv_warn_of_error(s->store);
     }
     sv_checkpoint_free(checkpoint);
-    return status == SV_ERR_CORRUPT ? SV_OK : status;
+    return status == SV_ERR_CORRUPT || status == SV_ERR_NOT_FOUND ? SV_OK : status;
 }
 
 static sv_status fail_none_left(const search *s) {
@@ -61,11 +61,25 @@ static sv_status fail_none_left(const search *s) {
                    location, s->sick_count, s->damaged_count, s->newest.message, location);
 }
 
+/* A walk starts again if its checkpoint is removed, and history may have been moved by then. */
+static sv_status follow_epoch(search *s) {
+    if (s->epoch == s->history->epoch)
+        return SV_OK;
+    sv_entry move;
+    s->epoch = s->history->epoch;
+    SV_TRY(sv_log_read(s->store, s->epoch, NULL, &move));
+    json_decref(s->in_force);
+    s->in_force = json_incref(sv_directives_of(&move));
+    sv_entry_free(&move);
+    return SV_OK;
+}
+
 static sv_status choose_next(void *context, sv_entry *commit) {
     search *s = context;
     if (!s->history) {
         SV_TRY(sv_history_open(s->store, false, &s->history));
         s->in_force = json_incref(sv_directives_of(&s->history->entry));
+        s->epoch = s->history->epoch;
     }
     for (bool passed_over = true; passed_over;) {
         const sv_history_item *item;
@@ -74,6 +88,7 @@ static sv_status choose_next(void *context, sv_entry *commit) {
         if (!item)
             return s->damaged_count + s->sick_count > 0 ? fail_none_left(s) : SV_OK;
         sv_history_take_entry(s->history, commit);
+        SV_TRY(follow_epoch(s));
         SV_TRY(examine(s, commit, &passed_over));
     }
     /* The entry has the directives of its own time. Those in force now travel in its details. */

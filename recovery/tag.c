@@ -21,10 +21,11 @@ static sv_status fail_unknown(const tagging *t) {
 }
 
 static sv_status compose(void *context, const sv_entry *head, sv_entry *entry) {
-    (void)head;
     const tagging *t = context;
     const char *name = t->options->name;
     json_int_t sequence = (json_int_t)t->target.sequence;
+    if (!t->options->remove)
+        SV_TRY(sv_check_kept(t->store, head, t->target.sequence));
     if (!sv_tags_of(entry))
         SV_TRY(sv_standing_set(entry, SV_STANDING_TAGS, json_object()));
     json_t *tags = sv_tags_of(entry);
