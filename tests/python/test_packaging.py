@@ -1,5 +1,6 @@
 """The installed package, outside the checkout, beside the PyTorch that runs these tests."""
 
+import json
 import os
 import re
 import shutil
@@ -48,16 +49,16 @@ def test_the_readme_example_runs_after_an_install(source, repository, run, tmp_p
         (package,) = tmp_path.glob("stepvault-*.whl")
     outside(*pip, "install", *offline, package)
 
-    example = (repository / "examples" / "train.py").read_text()
-    if (repository / "README.md").exists():
-        example = re.search(r"```python\n(.*?)```", (repository / "README.md").read_text(), re.S)[1]
+    example = re.search(r"```python\n(.*?)```", (repository / "README.md").read_text(), re.S)[1]
     (tmp_path / "example.py").write_text(example)
-    outside(programs / "python", "example.py")
-    outside(programs / "python", "example.py")
+    logs = []
+    for _ in range(2):
+        outside(programs / "python", "example.py")
+        (store,) = (tmp_path / "runs").iterdir()
+        logs.append(json.loads(outside(programs / "stepvault", "log", store, "--json")))
+    assert logs[0] and logs[1] == logs[0], "the second run resumes at the end"
 
-    (store,) = (tmp_path / "runs").iterdir()
     outside(programs / "stepvault", "verify", store)
-    assert "loss" in outside(programs / "stepvault", "log", store, "--json")
     linked = outside("ldd", packages / "stepvault_libs" / "bin" / "stepvault")
     assert str(packages) in linked and not re.search("libmpi|blas|libcuda", linked)
 
