@@ -74,7 +74,7 @@ sv_status sv_grid_runs(const sv_grid *grid, uint64_t layer_count, sv_range *runs
         return sv_fail(SV_ERR_INVALID, "a model has at most %d layers", SV_RULE_MAX_COUNT);
     if (grid->stage_layers)
         return listed_runs(grid, layer_count, runs);
-    uint64_t run_count = (uint64_t)grid->pp * grid->virtual_stages;
+    uint64_t run_count = SV_MAX((uint64_t)grid->pp * grid->virtual_stages, 1);
     if (layer_count < run_count && run_count > 1)
         return sv_fail(SV_ERR_INVALID, "%ju layers cannot fill %ju pipeline stages",
                        (uintmax_t)layer_count, (uintmax_t)run_count);

@@ -7,7 +7,13 @@
 #include "support/naive_layout.h"
 #include "support/ranks.h"
 
-enum { ROUNDS = 2000, ROUNDS_A_STORE = 100, UNTOUCHED = 0xa5 };
+/* Sanitizers make each rank's thread and buffers several times dearer. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { ROUNDS = 200 };
+#else
+enum { ROUNDS = 2000 };
+#endif
+enum { ROUNDS_A_STORE = 100, UNTOUCHED = 0xa5 };
 
 typedef struct trial {
     char location[4096];

@@ -56,6 +56,15 @@ def test_digests_and_small_state_are_unchanged(run_stepvault, store, rules):
     assert last["optim"]["param_groups"] == first["optim"]["param_groups"]
 
 
+def test_tensors_of_many_chunks_are_recut(run_stepvault, tmp_path, rules):
+    weight = nn.Parameter(torch.randn(4099, 1030))
+    rules.write_text("w tp(1, fused=2, balanced)")
+    with stepvault.Store(tmp_path / "large") as opened:
+        opened.save(0, {"w": weight})
+        run_stepvault("reshard", opened.location, "--dp=2", "--tp=2", "--zero=3", "--rules", rules)
+        assert len(opened.history()) == 2 and torch.equal(opened.read()["w"], weight)
+
+
 def test_a_dry_run_gives_each_ranks_bytes_and_writes_nothing(run_stepvault, store, rules):
     before = files_of(store)
     words = ["reshard", store, "--tp", 2, "--pp", 2, "--rules", rules, "--dry-run"]

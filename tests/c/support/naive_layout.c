@@ -80,7 +80,7 @@ typedef struct head {
 /* Lists the queries from `first` on with the keys and values that they attend to. */
 static size_t list_heads(const naive_cut *cut, bool grouped, uint64_t first, uint64_t count,
                          head *heads) {
-    uint64_t group = cut->heads / cut->kv_heads, end = first + count;
+    uint64_t group = SV_MAX(cut->heads / cut->kv_heads, 1), end = first + count;
     size_t listed = 0;
     for (uint64_t query = first; query < end; query++) {
         heads[listed++] = (head){'q', query};
@@ -327,7 +327,7 @@ static void random_rule(uint64_t *seed, const naive_model *model, const struct n
     if (rule->stage == NAIVE_LAYER)
         APPEND(rule->text, "(of=%ju)", model->layer_count);
     uint32_t free_axes = p->ndim;
-    if (rule->stage == NAIVE_STACKED) {
+    if (stackable && rule->stage == NAIVE_STACKED) {
         rule->pp = (naive_cut){.kind = NAIVE_LAYERS, .axis = axis};
         axis = (axis + 1) % p->ndim;
         free_axes--;
