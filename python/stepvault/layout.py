@@ -217,7 +217,7 @@ def _runs(modules: Sequence[nn.Module], grid: Grid) -> list[tuple[nn.Module, Gri
     ]
 
 
-@functools.lru_cache(maxsize=16384)
+@functools.lru_cache(maxsize=65536)
 def _single(grid: Grid, name: str, rule: str, local: Shape, shape: Shape | None) -> Local:
     logical = Whole("", grid.logical_shape(name, local, rule) if shape is None else shape, rule)
     parts = _cut(grid, [name], [logical], {})[0]
