@@ -100,7 +100,8 @@ static void tell_roles(sv_draft *draft) {
             item->role = SV_ROLE_SCHEDULE;
         if (item->is_tensor && item->role == SV_ROLE_OTHER && !item->parameter &&
             sv_can_cast(item->stored.info.tensor.dtype) &&
-            (!has_weights || (sv_kin_roles(item) & (SV_ROLES_OPTIMIZER | SV_ROLES_WEIGHTS))))
+            (!has_weights || (!item->stored.info.tensor.per_rank &&
+                              (sv_kin_roles(item) & (SV_ROLES_OPTIMIZER | SV_ROLES_WEIGHTS)))))
             item->role = SV_ROLE_WEIGHT;
     }
 }

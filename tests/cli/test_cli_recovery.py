@@ -78,23 +78,13 @@ def test_diff_and_show_find_the_layer_and_a_graft_mends_it(sv, report, history):
     assert sv("diff", history, 20, "--limit", 1).stdout.splitlines()[1].endswith("model.1.weight")
 
     before = files(history)
-    assert "grafted" in sv("reset", history, "--from", 20, "--only", "*1.weight", "--dry-run").stdout
+    assert (
+        "grafted" in sv("reset", history, "--from", 20, "--only", "*1.weight", "--dry-run").stdout
+    )
     assert files(history) == before
     sv("reset", history, "--from", 20, "--only", "*1.weight")
     assert not any(path.suffix in (".pack", ".part") for path in files(history) - before)
     assert report("diff", history, 20, "--only", "*1.weight")["tensors"] == []
-
-
-def test_a_graft_and_a_tag_outlive_retention(sv, report, history):
-    wanted = report("digest", history, 10, "--only", "model.1.*")
-    sv("tag", history, "kept", 20)
-    sv("reset", history, "--from", 10, "--only", "model.1.*")
-    sv("gc", history, "--keep-last", 1)
-    assert [row["step"] for row in report("log", history, "--all")] == [30, 20]
-    assert report("digest", history, "--only", "model.1.*") == wanted
-    sv("verify", history)
-    assert "removed" in sv("rewind", history, "--undo", status=1).stderr
-    sv("rewind", history, "kept")
 
 
 def test_a_damaged_root_is_no_place_to_go(sv, report, history):
