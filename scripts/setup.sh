@@ -49,7 +49,7 @@ install_python_tools() {
     fi
     cmp -s "$root/requirements-dev.txt" "$venv/installed.txt" && return
     echo "Installing requirements-dev.txt into $venv"
-    "$venv/bin/pip" install --quiet --no-compile --requirement "$root/requirements-dev.txt"
+    "$venv/bin/pip" install --quiet --requirement "$root/requirements-dev.txt"
     cp "$root/requirements-dev.txt" "$venv/installed.txt"
 }
 
