@@ -94,7 +94,7 @@ SV_API sv_status sv_export(sv_checkpoint *checkpoint, const char *destination,
 typedef sv_status (*sv_digest_fn)(void *context, const char *name, const char *hex);
 
 /* Computes the plain SHA-256 of each tensor's row-major bytes, then calls `each` with them in the
- * checkpoint's order, and with `options->context`. */
+ * order of their names, and with `options->context`. */
 SV_API sv_status sv_digest_tensors(sv_checkpoint *checkpoint, const sv_read_options *options,
                                    sv_digest_fn each);
 

@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 #include <pthread.h>
 #include <sched.h>
+#include <string.h>
 
 #include "format/text.h"
 #include "recovery/convert/window.h"
@@ -127,19 +128,29 @@ sv_status sv_digest_items(sv_checkpoint *checkpoint, const sv_item *items, size_
     return sv_failure_raise(&shared.failure);
 }
 
+static int by_name(const void *a, const void *b) {
+    return strcmp((*(const sv_item *const *)a)->name, (*(const sv_item *const *)b)->name);
+}
+
+/* Reads in the checkpoint's order, which depends on the layout, and reports in one that does not.
+ */
 static sv_status digest_selection(sv_checkpoint *checkpoint, const sv_read_options *options,
                                   sv_selection *selection, sv_digest_fn each) {
     SV_TRY(sv_select_all(checkpoint, selection));
     SV_TRY(sv_select_only(selection, options));
     SV_TRY(sv_selection_check(selection, options));
     sv_digest *digests = sv_arena_alloc(&selection->arena, selection->count, sizeof *digests);
-    if (!digests)
+    const sv_item **order = sv_arena_alloc(&selection->arena, selection->count, sizeof *order);
+    if (!digests || !order)
         return SV_ERR_NO_MEMORY;
     SV_TRY(sv_digest_items(checkpoint, selection->items, selection->count, options, digests));
+    for (size_t i = 0; i < selection->count; i++)
+        order[i] = &selection->items[i];
+    qsort(order, selection->count, sizeof *order, by_name);
     for (size_t i = 0; i < selection->count; i++) {
         char hex[2 * SV_DIGEST_BYTES + 1];
-        sv_hex_encode(digests[i].bytes, SV_DIGEST_BYTES, hex);
-        SV_TRY(each(options->context, selection->items[i].name, hex));
+        sv_hex_encode(digests[order[i] - selection->items].bytes, SV_DIGEST_BYTES, hex);
+        SV_TRY(each(options->context, order[i]->name, hex));
     }
     return SV_OK;
 }
