@@ -1,7 +1,5 @@
 #include "store/crew.h"
 
-#include <signal.h>
-
 enum { BYTES_WORTH_A_THREAD = 2 << 20, PROGRESS_INTERVAL_MS = 100 };
 
 static _Thread_local bool thread_is_ours;
@@ -9,19 +7,6 @@ static _Thread_local bool thread_is_working;
 
 void sv_thread_is_ours(void) {
     thread_is_ours = true;
-}
-
-sv_status sv_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
-    sigset_t blocked;
-    sigset_t before;
-    (void)sigfillset(&blocked);
-    /* Faults must still reach the host's crash reporter. */
-    (void)sigdelset(&blocked, SIGSEGV);
-    (void)sigdelset(&blocked, SIGBUS);
-    (void)pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int number = pthread_create(thread, NULL, run, argument);
-    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return number == 0 ? SV_OK : sv_fail_errno(number, "cannot start a thread");
 }
 
 static void stop_on_failure(sv_crew *crew, sv_status status) {

@@ -3,6 +3,7 @@
 #define SV_STORE_CREW_H
 
 #include "store/handle.h"
+#include "store/io/thread.h"
 
 typedef struct sv_crew {
     sv_store *store;
@@ -29,9 +30,7 @@ sv_status sv_crew_run(sv_crew *crew);
  * worker failed, or the caller cancelled. */
 bool sv_crew_advance(sv_crew *crew, uint64_t bytes);
 
-/* Starts a thread that leaves signals, and the progress callback, to the host's threads. */
-sv_status sv_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
-/* Such a thread calls this first. */
+/* A thread of ours calls this first, to leave the progress callback to the host's threads. */
 void sv_thread_is_ours(void);
 
 #endif

@@ -1,10 +1,10 @@
 #include "store/handle.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "store/io/contract.h"
 
 sv_status sv_store_usable(const sv_store *store) {
     if (!store)
@@ -32,10 +32,7 @@ sv_counters sv_store_counters(const sv_store *store) {
 }
 
 sv_status sv_nonce_new(sv_nonce *nonce) {
-    if (getentropy(nonce->bytes, sizeof nonce->bytes) == 0)
-        return SV_OK;
-    int number = errno;
-    return sv_fail_errno(number, "cannot get random bytes for a file name");
+    return sv_random_bytes(nonce->bytes, sizeof nonce->bytes);
 }
 
 static int64_t clock_ms(clockid_t clock) {

@@ -70,12 +70,16 @@ void sv_listing_free(sv_listing *listing) {
     memset(listing, 0, sizeof *listing);
 }
 
+sv_status sv_random_bytes(void *out, size_t size) {
+    if (getentropy(out, size) == 0)
+        return SV_OK;
+    int number = errno;
+    return sv_fail_errno(number, "cannot get random bytes");
+}
+
 sv_status sv_random_name(char out[SV_RANDOM_NAME_SIZE]) {
     uint8_t bytes[SV_RANDOM_NAME_SIZE / 2];
-    if (TEMP_FAILURE_RETRY(getrandom(bytes, sizeof bytes, 0)) < 0) {
-        int number = errno;
-        return sv_fail_errno(number, "cannot get random bytes");
-    }
+    SV_TRY(sv_random_bytes(bytes, sizeof bytes));
     sv_hex_encode(bytes, sizeof bytes, out);
     return SV_OK;
 }

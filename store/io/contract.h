@@ -18,6 +18,8 @@ sv_status sv_listing_add(sv_listing *listing, const char *name, size_t size);
 /* Also drops repeats. */
 void sv_listing_sort(sv_listing *listing);
 
+/* At most 256. */
+sv_status sv_random_bytes(void *out, size_t size);
 /* Hex digits and a NUL that no other call, in any process, will give. */
 #define SV_RANDOM_NAME_SIZE 33
 sv_status sv_random_name(char out[SV_RANDOM_NAME_SIZE]);

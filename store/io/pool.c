@@ -1,6 +1,6 @@
 #include "store/io/pool.h"
 
-#include <signal.h>
+#include "store/io/thread.h"
 
 void sv_task_push(sv_task_list *list, sv_task *task) {
     task->next = NULL;
@@ -54,22 +54,11 @@ static void *serve(void *context) {
     return NULL;
 }
 
-/* The new thread takes none of the host's signals, but its faults reach a crash reporter. */
-static void add_thread(sv_pool *pool) {
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    if (pthread_create(&pool->threads[pool->thread_count], NULL, serve, pool) == 0)
-        pool->thread_count++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
 void sv_pool_run(sv_pool *pool, sv_task *task) {
     pthread_mutex_lock(&pool->waiting.lock);
-    if (pool->unfinished_count >= pool->thread_count && pool->thread_count < pool->thread_limit)
-        add_thread(pool);
+    if (pool->unfinished_count >= pool->thread_count && pool->thread_count < pool->thread_limit &&
+        sv_thread_start(&pool->threads[pool->thread_count], serve, pool) == SV_OK)
+        pool->thread_count++;
     bool staffed = pool->thread_count > 0;
     pool->unfinished_count += staffed;
     pthread_mutex_unlock(&pool->waiting.lock);
