@@ -101,6 +101,11 @@ static sv_status compose(void *context, const sv_entry *head, sv_entry *entry) {
         SV_TRY(sv_commit_write_root(commit, manifest, commit->stored_bytes));
     }
     SV_TRY(sv_pin_check(commit->pin, head));
+    /* Such a commit takes pieces from checkpoints that are open, whose pins may have expired. */
+    if (commit->base) {
+        SV_TRY(sv_check_kept(commit->store, head, commit->base));
+        SV_TRY(sv_pins_check_kept(commit->store, head));
+    }
     entry->kind = SV_ENTRY_COMMIT;
     entry->latest = entry->sequence;
     entry->parent_sequence = parent;

@@ -25,7 +25,7 @@ typedef struct wave {
     const sv_fetch_sink *sink;
     SV_ARRAY(item) items;
     sv_places packs[WAVE_PACKS];
-    size_t pack_count;
+    size_t pack_count, holder_count;
     sv_arena headers;
     size_t header_bytes;
     uint64_t wanted_bytes;
@@ -63,7 +63,9 @@ static sv_status report(wave *w, item *damaged, const char *cause) {
     const sv_chunk_ref *chunk = damaged->fetch->chunk;
     const sv_nonce *file = damaged->holder ? &damaged->holder->map.holder : &chunk->pack;
     damaged->file = NULL;
-    sv_pack_mark_damaged(w->crew.store, &chunk->pack);
+    /* Compaction may have dropped it as dead, which says nothing of the pack's other chunks. */
+    if (damaged->holder || w->packs[w->pack_count - 1].count == 1)
+        sv_pack_mark_damaged(w->crew.store, &chunk->pack);
     sv_error_format("%s %s at %" PRIu64, cause, sv_pack_name(file).text, damaged->offset);
     (void)pthread_mutex_lock(&w->crew.lock);
     sv_status status = w->sink->damaged(w->sink->context, damaged->fetch);
@@ -307,6 +309,7 @@ static sv_status locate(wave *w, item *one, const item *last) {
                                           &w->packs[w->pack_count++]);
         if (status != SV_OK && status != SV_ERR_CORRUPT)
             return status;
+        w->holder_count += w->packs[w->pack_count - 1].count;
     }
     one->holder = sv_places_find(&w->packs[w->pack_count - 1], chunk, &one->offset);
     one->file = one->holder ? one->holder->file : NULL;
@@ -316,13 +319,14 @@ static sv_status locate(wave *w, item *one, const item *last) {
 static void close_packs(wave *w) {
     while (w->pack_count > 0)
         sv_places_free(w->crew.store, &w->packs[--w->pack_count]);
+    w->holder_count = 0;
 }
 
 /* Opens the packs for as many fetches as make a wave. */
 static sv_status gather_wave(wave *w, const sv_fetch *fetches, size_t count) {
     for (size_t i = 0; i < count && w->header_bytes < WAVE_HEADER_BYTES; i++) {
         const sv_chunk_ref *chunk = fetches[i].chunk;
-        if (w->pack_count == WAVE_PACKS && !is_same_pack(chunk, fetches[i - 1].chunk))
+        if (w->holder_count >= WAVE_PACKS && !is_same_pack(chunk, fetches[i - 1].chunk))
             break;
         item one = {.fetch = &fetches[i]};
         SV_TRY(locate(w, &one, i > 0 ? &w->items.items[i - 1] : NULL));
@@ -381,6 +385,7 @@ static sv_status fetch_in_waves(sv_store *store, sv_fetch *fetches, size_t count
     wave w = {.sink = sink,
               .wants_records = wants_records,
               .crew = {SV_CREW_INIT, .store = store, .work = work, .context = &w}};
+    w.crew.uninterruptible = wants_records;
     for (size_t i = 0; i < count; i++)
         w.crew.total_bytes += sv_leaves_size(fetches[i].chunk->chunk_bytes, fetches[i].leaves);
     sv_status status = SV_OK;

@@ -24,7 +24,8 @@ int sv_chunk_order(const sv_chunk_ref *a, const sv_chunk_ref *b);
 
 /* Sorts the fetches, and reads neighbours together. Damaged packs are marked as such. */
 sv_status sv_fetch_all(sv_store *store, sv_fetch *fetches, size_t count, const sv_fetch_sink *sink);
-/* The same for whole chunks, but `deliver` gets each verified record as it is stored. */
+/* The same for whole chunks, but `deliver` gets each verified record as it is stored. It reports no
+ * progress. */
 sv_status sv_fetch_records(sv_store *store, sv_fetch *fetches, size_t count,
                            const sv_fetch_sink *sink);
 

@@ -30,6 +30,7 @@ struct sv_store {
     sv_pending *pending;
     sv_pages snapshot;
     struct sv_pin *load_pin;
+    struct sv_collector *collector;
     size_t reported_drift_count;
     /* The log's epoch when this job opened the store, or last loaded `latest`. */
     uint64_t epoch;

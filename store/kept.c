@@ -4,6 +4,16 @@
 
 static const sv_watcher silent = {0};
 
+sv_status sv_set_standing(sv_entry *entry, const char *key, json_t *value) {
+    if (value && !entry->standing)
+        entry->standing = json_object();
+    if (!value)
+        (void)json_object_del(entry->standing, key);
+    else if (json_object_set_new(entry->standing, key, value) != 0)
+        return sv_fail_memory();
+    return SV_OK;
+}
+
 uint64_t sv_last_collection(const sv_entry *head) {
     uint64_t sequence =
         (uint64_t)json_integer_value(json_object_get(head->standing, SV_STANDING_COLLECTED));

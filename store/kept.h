@@ -19,6 +19,9 @@ typedef struct sv_kept {
     SV_ARRAY(sv_kept_commit) commits; /* ascending */
 } sv_kept;
 
+/* Takes over `value`. NULL removes the key. */
+sv_status sv_set_standing(sv_entry *entry, const char *key, json_t *value);
+
 /* The entry of the last collection up to `head`, or 0. */
 uint64_t sv_last_collection(const sv_entry *head);
 /* Takes the list from a collection's entry. */

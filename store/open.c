@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "store/collect/collect.h"
 #include "store/pin.h"
 #include "store/save/pending.h"
 #include "store/workspace.h"
@@ -52,6 +53,7 @@ static sv_status look_at_log(sv_store *store) {
 }
 
 static void store_free(sv_store *store) {
+    sv_collector_free(store);
     sv_pins_free(store);
     sv_workspaces_free(store);
     sv_pages_unmap(&store->snapshot);

@@ -16,7 +16,8 @@ static const char *const kind_names[] = {"read", "write", "copy", "collect"};
 struct sv_pin {
     sv_store *store;
     sv_file_name name;
-    sv_file *file;  /* if it is an unsealed file, which closing removes */
+    sv_file *file; /* if it is an unsealed file, which closing removes */
+    uint64_t sequence;
     uint64_t since; /* an entry from before it was published */
     /* Under the keeper's lock: */
     int64_t renewed_ms;
@@ -136,8 +137,10 @@ sv_status sv_pin_publish(sv_store *store, sv_pin_kind kind, uint64_t sequence, c
     sv_pin *pin = malloc(sizeof *pin);
     if (!pin)
         return sv_fail_memory();
-    *pin = (sv_pin){
-        .store = store, .since = head ? head->sequence : 0, .renewed_ms = sv_wall_clock_ms()};
+    *pin = (sv_pin){.store = store,
+                    .sequence = sequence,
+                    .since = head ? head->sequence : 0,
+                    .renewed_ms = sv_wall_clock_ms()};
     (void)snprintf(pin->name.text, sizeof pin->name.text, SV_PINS_FOLDER "/%s.%s.%" PRIu64, hex,
                    kind_names[kind], sequence);
     status = create_file(pin);
@@ -219,6 +222,15 @@ sv_status sv_pin_check(const sv_pin *pin, const sv_entry *head) {
         at = SV_MIN(before, at - 1);
         sv_entry_free(&collection);
     }
+    return status;
+}
+
+sv_status sv_pins_check_kept(sv_store *store, const sv_entry *head) {
+    sv_status status = SV_OK;
+    (void)pthread_mutex_lock(&store->keeper->lock);
+    for (const sv_pin *pin = store->keeper->pins; pin && status == SV_OK; pin = pin->next)
+        status = pin->sequence ? sv_check_kept(store, head, pin->sequence) : SV_OK;
+    (void)pthread_mutex_unlock(&store->keeper->lock);
     return status;
 }
 

@@ -30,6 +30,8 @@ sv_status sv_pin_publish(sv_store *store, sv_pin_kind kind, uint64_t sequence, c
 sv_status sv_pin_for_reading(sv_store *store, uint64_t sequence, sv_pin **pin);
 /* SV_ERR_FENCED if a collection up to `head` took the pin's owner for dead. */
 sv_status sv_pin_check(const sv_pin *pin, const sv_entry *head);
+/* As sv_check_kept, for every commit that this handle has pinned. */
+sv_status sv_pins_check_kept(sv_store *store, const sv_entry *head);
 /* SV_ERR_FENCED once signs of life have been missing for half a lease. It reads nothing. */
 sv_status sv_pin_check_lease(sv_pin *pin);
 /* Keeps the thread's error message. */

@@ -8,6 +8,7 @@
 #include <stepvault/history.h>
 #include <stepvault/layout.h>
 #include <stepvault/recover.h>
+#include <stepvault/retention.h>
 #include <stepvault/state.h>
 #include <stepvault/store.h>
 #include <stepvault/verify.h>

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .checkpoint import Checkpoint
     from .directives import Directives
     from .pending import Pending
+    from .retention import Retention
     from .store import Store
     from .wrappers import GlobalRNG, PerRank, Tagged
 
@@ -44,6 +45,7 @@ _MODULE_OF = {
     "GlobalRNG": "wrappers",
     "Pending": "pending",
     "PerRank": "wrappers",
+    "Retention": "retention",
     "Store": "store",
     "Tagged": "wrappers",
 }
@@ -67,6 +69,7 @@ __all__ = [
     "OutOfMemoryError",
     "Pending",
     "PerRank",
+    "Retention",
     "StorageError",
     "Store",
     "StoreWarning",

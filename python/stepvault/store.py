@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Self, SupportsFloat
 
 import torch.distributed as dist
 from torch.optim import Optimizer
 
-from . import _build
+from . import _build, retention
 from ._contents import Contents
 from ._flatten import flatten
 from ._group import default_group
@@ -172,6 +173,34 @@ class Store(Recovery):
         self._session.call(lib.sv_reshard, options, out)
         with ffi.gc(out[0], lib.sv_checkpoint_free):
             return from_summary(lib.sv_checkpoint_summary(out[0])) if out[0] else None, list(sizes)
+
+    def set_retention(self, rules: retention.Retention | None) -> None:
+        """Records `rules` in the store. From then on every save, by any job, applies them once it
+        has committed. None turns that off. One rank calls it, or all with the same rules."""
+        retention.set_rules(self._session, rules)
+
+    def get_retention(self) -> retention.Retention | None:
+        return retention.get_rules(self._session)
+
+    def gc(
+        self,
+        rules: retention.Retention | None = None,
+        *,
+        grace: timedelta | None = None,
+        compact: bool = True,
+        dry_run: bool = False,
+    ) -> retention.Collection:
+        """Applies `rules`, or else the store's, and reclaims space. One rank calls it.
+
+        Leftovers and silent processes count as dead after `grace`, by default an hour.
+        """
+        return retention.collect(self._session, rules, grace, compact, dry_run)
+
+    def copy_to(
+        self, location: str | os.PathLike[str], ref: Ref | None = None, *, dry_run: bool = False
+    ) -> retention.Copy:
+        """Copies `ref`, or every checkpoint, moving only what is missing. One rank calls it."""
+        return retention.copy(self._session, location, ref, dry_run)
 
     def wait(self) -> None:
         """Waits for a pending save, and raises its error unless `result()` has."""

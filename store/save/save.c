@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "store/collect/collect.h"
 #include "store/commit.h"
 #include "store/save/pending.h"
 #include "store/save/plan.h"
@@ -197,6 +198,8 @@ sv_status sv_save_run(sv_store *store, sv_status prepared, int64_t step, const s
         saved->bytes = s.answer.common;
         s.answer.common = (sv_buffer){0};
     }
+    uint64_t to_collect =
+        status == SV_OK && sv_has_retention(&s.commit.entry) ? s.commit.entry.sequence : 0;
     sv_commit_free(&s.commit);
     sv_writer_free(s.writer, discard || status == SV_ERR_FENCED);
     sv_checkpoint_free(s.parent);
@@ -204,6 +207,8 @@ sv_status sv_save_run(sv_store *store, sv_status prepared, int64_t step, const s
     sv_answer_free(&s.answer);
     sv_buffer_free(&s.request);
     sv_arena_free(&s.arena);
+    if (to_collect)
+        sv_collect_after_save(store, to_collect);
     return status;
 }
 

@@ -13,3 +13,8 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# This test takes out each of the collection protocol's checks in turn.
+foreach(check sv_pin_check sv_check_kept sv_pins_list sv_log_catch_up sv_places_are_stale)
+  target_link_options(test_interleaving PRIVATE LINKER:--wrap=${check})
+endforeach()

@@ -5,6 +5,7 @@ Usage: python spec_reader.py STORE    prints the SHA-256 of each tensor of `late
 
 import hashlib
 import io
+import itertools
 import json
 import math
 import struct
@@ -165,11 +166,16 @@ class Store:
                 return data
         raise DamageError(name)
 
+    def is_kept(self, number):
+        collected = self.entries[-1].get("standing", {}).get("collected", 0)
+        return number > collected or number in dict(self.entries[collected]["details"]["kept"])
+
     def line(self):
         """The current line of history, newest first."""
         number = self.entries[-1]["latest"]
         while number:
-            yield self.entries[number]["checkpoint"]
+            if self.is_kept(number):
+                yield self.entries[number]["checkpoint"]
             number = self.entries[number]["checkpoint"]["parent_sequence"]
 
     def manifest(self, digest, kind):
@@ -192,8 +198,27 @@ class Store:
         fields.end()
         return chunks
 
+    def locate(self, pack, offset, size):
+        if (file := self.path / "packs" / f"{pack}.pack").exists():
+            return file, offset
+        for number in itertools.count():
+            data = self.either_twin(
+                f"packs/{pack}.{number}.moved", lambda data: data[-32:] == sha256(data[:-32])
+            )
+            fields = Fields(data[:-32])
+            require(fields.take(8) == b"SVLTMOVE" and fields.uint() == 1, f"a map of {pack}")
+            file, position = self.path / "packs" / f"{fields.take(16).hex()}.pack", 0
+            require(fields.take(16).hex() == pack, f"a map of {pack}")
+            for _ in range(fields.uint()):
+                start, length = fields.uint(), fields.uint()
+                if start <= offset and offset + size <= start + length and file.exists():
+                    return file, position + offset - start
+                position += length
+        raise DamageError(pack)
+
     def chunk(self, identity, pack, offset, record_bytes, chunk_bytes):
-        with open(self.path / "packs" / f"{pack}.pack", "rb") as file:
+        path, offset = self.locate(pack, offset, record_bytes)
+        with open(path, "rb") as file:
             file.seek(offset)
             record = Fields(file.read(record_bytes))
         sizes = [min(LEAF_BYTES, chunk_bytes - at) for at in range(0, chunk_bytes, LEAF_BYTES)]

@@ -144,3 +144,20 @@ def test_flipped_bit_in_a_pack_is_found(imported):
     flip(max(store.glob("packs/*"), key=lambda pack: pack.stat().st_size), 10_000)
     with pytest.raises(spec_reader.DamageError):
         spec_reader.Store(store).latest()
+
+
+def test_removed_checkpoints_and_moved_chunks(tmp_path):
+    tensors = {"frozen": torch.randn(1000)}
+    with stepvault.Store(tmp_path / "run") as store:
+        store.set_retention(stepvault.Retention(keep_last=2))
+        for step in range(4):
+            tensors["trained"] = torch.randn(100_000)
+            store.save(step, tensors)
+        store.copy_to(tmp_path / "copy")
+
+    expected = {name: hashlib.sha256(raw_bytes(one)).hexdigest() for name, one in tensors.items()}
+    for name in ("run", "copy"):
+        reader = spec_reader.Store(tmp_path / name)
+        assert any(reader.path.glob("packs/*.moved"))
+        assert [checkpoint["step"] for checkpoint in reader.line()] == [3, 2]
+        assert spec_reader.digests(reader.latest()) == expected
