@@ -1,6 +1,7 @@
 """One contender's turn in one round. Every rank takes part, and the slowest one's time counts."""
 
 import gc
+import mmap
 import os
 import shutil
 import statistics
@@ -29,6 +30,15 @@ def settle():
     barrier()
     os.sync()
     time.sleep(0.1)
+    barrier()
+
+
+def warm_free_memory(workload):
+    """A virtual machine may hand idle memory back to its host, and getting it again is slow. That
+    would count against whoever fills the page cache or allocates a copy, as the peers do."""
+    with mmap.mmap(-1, int(1.5 * workload.bytes / workload.ranks), mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        torch.frombuffer(memory, dtype=torch.uint8)[:: mmap.PAGESIZE] = 1
     barrier()
 
 
@@ -63,6 +73,7 @@ def blocking(make, folder, workload, cases):
             contender.save(0)
             workload.step()
         settle()
+        warm_free_memory(workload)
         seconds = slowest(stopwatch(contender.save, 1))
     if "save" in cases:
         yield "save", seconds
@@ -74,7 +85,7 @@ def blocking(make, folder, workload, cases):
                 settle()
                 if figure == "cold load":
                     evict(folder)
-                    barrier()
+                warm_free_memory(workload)
                 yield figure, slowest(stopwatch(contender.load, 1))
             if workload.fingerprint() != saved:
                 raise RuntimeError(f"{type(contender).__name__} loaded something else")
@@ -90,7 +101,7 @@ def time_lost(contender, step, workload, passes):
 
     settle()
     usual = statistics.median(stopwatch(train) for _ in range(3))
-    barrier()
+    warm_free_memory(workload)
     start = time.perf_counter()
     pending, steps = contender.start(step), 0
     while steps == 0 or not pending.done():
@@ -107,6 +118,7 @@ def background(make, folder, workload, cases, passes):
         workload.step()
         if "stall" in cases:
             settle()
+            warm_free_memory(workload)
             start = time.perf_counter()
             pending = contender.start(1)
             stall = time.perf_counter() - start
