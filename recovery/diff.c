@@ -5,7 +5,7 @@
 
 #include "format/floats.h"
 #include "recovery/choose.h"
-#include "recovery/scan.h"
+#include "recovery/compare.h"
 #include "store/state.h"
 
 /* Boxes that differ are gathered, and read from each side in one go. */
@@ -28,32 +28,6 @@ typedef struct differ {
     size_t used;
     uint8_t *windows[2];
 } differ;
-
-static void compare_block(sv_tensor_difference *sum, const uint8_t *a, const uint8_t *b,
-                          size_t count) {
-    sv_dtype dtype = sum->after->tensor.dtype;
-    size_t size = sv_dtype_size(dtype), numbers = size / sv_dtype_size(sv_real_dtype(dtype));
-    double x[SV_SCAN_BLOCK], y[SV_SCAN_BLOCK], squares = 0, largest = sum->max_change;
-    sv_widen(dtype, a, x, count * numbers);
-    sv_widen(dtype, b, y, count * numbers);
-    for (size_t i = 0; i < count * numbers; i++) {
-        double change = fabs(y[i] - x[i]);
-        if (isfinite(change)) {
-            squares += change * change;
-            largest = SV_MAX(largest, change);
-        } else if (isfinite(x[i])) {
-            squares = INFINITY;
-        }
-    }
-    uint64_t changed = 0;
-    for (size_t i = 0; i < count; i++)
-        changed += size == 4   ? memcmp(a + 4 * i, b + 4 * i, 4) != 0
-                   : size == 2 ? memcmp(a + 2 * i, b + 2 * i, 2) != 0
-                               : memcmp(a + size * i, b + size * i, size) != 0;
-    sum->changed_count += changed;
-    sum->relative_change += squares;
-    sum->max_change = largest;
-}
 
 static sv_status read_side(differ *d, int side) {
     sv_slice *slices = calloc(d->boxes.count, sizeof *slices);
@@ -79,15 +53,8 @@ static sv_status flush(differ *d) {
     SV_TRY(read_side(d, 0));
     SV_TRY(read_side(d, 1));
     for (const pending_box *one = d->boxes.items; one < d->boxes.items + d->boxes.count; one++) {
-        sv_tensor_difference *sum = &d->tensors.items[one->tensor];
-        size_t size = sv_dtype_size(sum->after->tensor.dtype), stride = size * SV_SCAN_BLOCK / 2;
-        for (size_t at = 0; at < one->bytes; at += stride) {
-            const uint8_t *a = d->windows[0] + one->start + at,
-                          *b = d->windows[1] + one->start + at;
-            size_t bytes = SV_MIN(stride, one->bytes - at);
-            if (memcmp(a, b, bytes) != 0)
-                compare_block(sum, a, b, bytes / size);
-        }
+        sv_compare_elements(&d->tensors.items[one->tensor], d->windows[0] + one->start,
+                            d->windows[1] + one->start, one->bytes);
     }
     d->boxes.count = d->used = 0;
     return SV_OK;

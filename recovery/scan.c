@@ -14,8 +14,8 @@ void sv_widen(sv_dtype dtype, const void *in, double *out, size_t count) {
         dtype = SV_F32;
     }
     size_t size = sv_dtype_size(dtype);
-    if (dtype == SV_F32) {
-        for (size_t i = 0; i < count; i++)
+    if (dtype == SV_F32 && count == SV_SCAN_BLOCK) {
+        for (size_t i = 0; i < SV_SCAN_BLOCK; i++)
             out[i] = ((const float *)in)[i];
     } else {
         for (size_t i = 0; i < count; i++)
