@@ -185,6 +185,12 @@ class _Restorer:
         self._builder.allocate = _InPlace(self._plan, access.role == "other")
         later = self._build(name, present, keep=True)
         self._builder.allocate = allocate_on_cpu
+        has_run = access.role == "schedule" and present.get("last_epoch", 0) > 0
+        if has_run and join(name, "last_epoch") in self._builder.dropped:
+            self._plan.problems.append(
+                f"{name!r} was reset to its start, and this scheduler has already run. "
+                "Restart the job, or make the optimizer and the scheduler anew"
+            )
         if later is None:
             return
         saved = self._stored.keys(name)

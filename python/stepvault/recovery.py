@@ -74,6 +74,13 @@ class Recovery:
         """What the last resume found that rewinds and resets ask of this job."""
         return self._session.directives
 
+    def read_directives(self) -> Directives:
+        """Those in force for `latest`, for a job that loads without `resume`, as through DCP."""
+        out = ffi.new("sv_directives **")
+        self._session.call(lib.sv_directives_read, out)
+        with ffi.gc(out[0], lib.sv_directives_free):
+            return Directives(out[0])
+
     def rewind(
         self,
         ref: Ref | None = None,

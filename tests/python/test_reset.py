@@ -234,6 +234,17 @@ def test_a_schedule_starts_again(store, make):
     assert settings(resume=True) == first
 
 
+def test_a_scheduler_that_has_run_cannot_pass_for_a_new_one(store):
+    job = Job(mixed=False)
+    job.state["sched"] = SCHEDULES.StepLR(job.optimizer, 1)
+    job.step(1)
+    job.state["sched"].step()
+    store.save(1, job.state)
+    store.reset(schedule=True)
+    with pytest.raises(stepvault.MismatchError, match="has already run"):
+        store.resume(job.state)
+
+
 def test_the_loss_scale_is_set(store):
     scaler = torch.amp.GradScaler("cpu", init_scale=2.0, growth_interval=77)
     scaler.load_state_dict(scaler.state_dict() | {"_growth_tracker": 5})

@@ -88,7 +88,7 @@ def test_skips_accumulate_in_the_numbers_that_the_operator_saw(store):
     assert batches(train(store, job(), 24)) == [26, 29, 30, 31]
     store.rewind(10, skip_steps=[(5, 11)])
     assert batches(train(store, job(), 13)) == [12, 18, 19]
-    assert store.directives.skips == [(5, 11), (13, 17), (27, 28)]
+    assert store.read_directives().skips == [(5, 11), (13, 17), (27, 28)]
 
     loader = iter(range(11, 100))
     copy = pickle.loads(pickle.dumps(store.directives))
