@@ -122,3 +122,15 @@ def test_mistakes_are_named_and_change_nothing(sv, history, words, status, messa
     command, *rest = words.split()
     assert message in sv(command, history, *rest, status=status).stderr
     assert files(history) == before
+
+
+def test_a_graft_and_a_tag_outlive_retention(sv, report, history):
+    wanted = report("digest", history, 10, "--only", "model.1.*")
+    sv("tag", history, "kept", 20)
+    sv("reset", history, "--from", 10, "--only", "model.1.*")
+    sv("gc", history, "--keep-last", 1)
+    assert [row["step"] for row in report("log", history, "--all")] == [30, 20]
+    assert report("digest", history, "--only", "model.1.*") == wanted
+    sv("verify", history)
+    assert "removed" in sv("rewind", history, "--undo", status=1).stderr
+    sv("rewind", history, "kept")
