@@ -11,6 +11,7 @@
 #include <stepvault/retention.h>
 #include <stepvault/state.h>
 #include <stepvault/store.h>
+#include <stepvault/supervise.h>
 #include <stepvault/verify.h>
 
 #endif
