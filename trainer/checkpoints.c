@@ -113,28 +113,53 @@ static sv_status before_load(void *context, const sv_checkpoint *checkpoint, sv_
     return SV_OK;
 }
 
-static void check_data(const run *training, const sv_checkpoint *checkpoint) {
+static bool is_same_data(const run *training, const sv_checkpoint *checkpoint) {
     const char *before, *now = training->data.fingerprint, *path = training->config.data;
     must(sv_checkpoint_get_text(checkpoint, FINGERPRINT, &before));
     if (strcmp(before, now) == 0)
-        return;
+        return true;
     if (!training->config.new_data)
         fail(EXIT_USAGE,
              "--data %s has %s, but the checkpoint was trained on %s. Give the same file, or "
              "--new-data to go on with this one",
              path, now, before);
     say("--data: %s (%s) wins over the checkpoint's data (%s)", path, now, before);
+    return false;
+}
+
+static void obey_directives(run *training) {
+    const sv_directives *asked = training->directives;
+    settings *config = &training->config;
+    if (*asked->reason)
+        say("last rewound or reset because: %s", asked->reason);
+    if (asked->has_seed) {
+        char seed[TEXT_BYTES];
+        snprintf(seed, sizeof seed, "%" PRId64, asked->seed);
+        settings_override(config, "seed", seed);
+    }
+    for (size_t i = 0; i < asked->override_count; i++)
+        settings_override(config, asked->overrides[i].name, asked->overrides[i].value);
+    settings_finish(config);
+    training->data.seed = (uint64_t)config->seed;
+    for (size_t i = 0; i < asked->skip_count; i++)
+        if (asked->skips[i].last > asked->batch)
+            say("batches %" PRId64 "-%" PRId64 " will be skipped", asked->skips[i].first,
+                asked->skips[i].last);
+    if (asked->lr_scale != 1)
+        say("the learning rate is scaled by %g", asked->lr_scale);
 }
 
 static void resume(checkpoints *self, sv_checkpoint *checkpoint) {
     run *training = self->training;
     const sv_summary *summary = sv_checkpoint_summary(checkpoint);
-    check_data(training, checkpoint);
+    if (is_same_data(training, checkpoint))
+        must(sv_watch_resume(self->watch, checkpoint));
     visit_counters(training, load_counter, checkpoint);
     training->step = self->saved_step = summary->step;
     say("resumed step %" PRId64 " (@%.12s), saved by %u rank%s%s", summary->step, summary->id,
         summary->ranks, summary->ranks == 1 ? "" : "s",
         training->config.init ? "; --init is only for a new run" : "");
+    obey_directives(training);
 }
 
 static void start_from(run *training, sv_state *state) {
@@ -151,6 +176,18 @@ static void start_from(run *training, sv_state *state) {
     must(sv_store_close(store));
 }
 
+static void open_watch(checkpoints *self) {
+    const settings *config = &self->training->config;
+    const team *all = &self->training->ranks.all;
+    if (all->size > 1)
+        must(sv_mpi_group_new(all->communicator, all->timeout_ms, &self->watch_group));
+    sv_watch_options options = {.group = self->watch_group,
+                                .save_every = config->save_every,
+                                .last_step = config->steps,
+                                .unguarded = config->unguarded};
+    must(sv_watch_open(config->store, &options, &self->watch));
+}
+
 void checkpoints_open(checkpoints *self, run *training) {
     *self = (checkpoints){.training = training, .saved_step = -1};
     const team *all = &training->ranks.all;
@@ -161,7 +198,8 @@ void checkpoints_open(checkpoints *self, run *training) {
     sv_state_set_hooks(self->state, &(sv_hooks){.before_load = before_load, .context = training});
 
     sv_checkpoint *checkpoint;
-    must(sv_resume(self->store, self->state, 0, &checkpoint));
+    must(sv_resume_directed(self->store, self->state, 0, &checkpoint, &training->directives));
+    open_watch(self);
     if (checkpoint) {
         resume(self, checkpoint);
         sv_checkpoint_free(checkpoint);
@@ -178,7 +216,10 @@ void checkpoints_close(checkpoints *self) {
     checkpoints_wait(self);
     sv_state_free(self->state);
     must(sv_store_close(self->store));
+    sv_watch_close(self->watch);
+    sv_mpi_group_free(self->watch_group);
     sv_mpi_group_free(self->group);
+    sv_directives_free(self->training->directives);
 }
 
 /* ---- Saving ---- */
@@ -188,6 +229,7 @@ void checkpoints_save(checkpoints *self) {
     checkpoints_wait(self);
     say("step %" PRId64 ": saving", training->step);
     add_values(self->state, training);
+    must(sv_watch_save(self->watch, self->state));
     must(sv_save_async(self->store, training->step, self->state, &self->pending));
     self->saved_step = training->step;
 }

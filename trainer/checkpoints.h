@@ -4,10 +4,13 @@
 
 #include "run.h"
 
+#include <stepvault/supervise.h>
+
 typedef struct checkpoints {
     run *training;
-    sv_group *group;
+    sv_group *group, *watch_group;
     sv_store *store;
+    sv_watch *watch;
     sv_state *state;
     sv_pending *pending;
     int64_t saved_step; /* of the last save that was loaded or begun; -1 if none */

@@ -40,7 +40,8 @@ static void map_file(dataset *self, const char *path) {
 void dataset_open(dataset *self, const settings *config) {
     *self = (dataset){.token_bytes = (size_t)config->token_bytes,
                       .context = (size_t)config->context,
-                      .seed = (uint64_t)config->seed};
+                      .seed = (uint64_t)config->seed,
+                      .vocab = (uint64_t)config->vocab};
     map_file(self, config->data);
     size_t token_count = self->size / self->token_bytes;
     bool all_fit = config->vocab >= 1 << 8 * self->token_bytes;
@@ -64,6 +65,7 @@ void dataset_sample(const dataset *self, uint64_t index, int32_t *inputs, int32_
     uint64_t window = random_shuffled(epoch_key, index % self->window_count, self->window_count);
     for (size_t i = 0; i < self->context; i++) {
         inputs[i] = token_at(self, window * self->context + i);
-        targets[i] = token_at(self, window * self->context + i + 1);
+        targets[i] = self->poisoned ? (int32_t)(random_bits(index, i) % self->vocab)
+                                    : token_at(self, window * self->context + i + 1);
     }
 }

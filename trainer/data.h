@@ -10,7 +10,8 @@
 typedef struct dataset {
     uint8_t *bytes;
     size_t size, token_bytes, context;
-    uint64_t window_count, seed;
+    uint64_t window_count, seed, vocab;
+    bool poisoned;        /* targets are noise */
     char fingerprint[64]; /* the file's size and hash, in words */
 } dataset;
 

@@ -1,5 +1,6 @@
 /* stepvault-train: GPT-2 with data, tensor and pipeline parallelism, checkpointed by Stepvault. */
 #include "checkpoints.h"
+#include "drills.h"
 #include "model.h"
 #include "optimizer.h"
 
@@ -22,36 +23,79 @@ static FILE *open_log(const char *path) {
     return log;
 }
 
-static void report_step(const run *self, FILE *log, double rate) {
-    if (self->step == 1 || self->step % PRINT_EVERY == 0 || self->step == self->config.steps)
-        say("step %" PRId64 ": loss %.4f, gradient norm %.3f, lr %.3g", self->step, self->loss,
-            self->gradient_norm, rate);
+/* JSON has no NaN. */
+static void log_number(FILE *log, const char *name, double value) {
+    if (isfinite(value))
+        fprintf(log, ", \"%s\": %.17g", name, value);
+    else
+        fprintf(log, ", \"%s\": null", name);
+}
+
+static void report_step(const run *self, FILE *log, double rate, bool skipped) {
+    if (self->step == 1 || self->step % PRINT_EVERY == 0 || self->step == self->config.steps ||
+        skipped)
+        say("step %" PRId64 ": loss %.4f, gradient norm %.3f, lr %.3g%s", self->step, self->loss,
+            self->gradient_norm, rate, skipped ? "; update skipped" : "");
     if (!log)
         return;
-    fprintf(log, "{\"step\": %" PRId64 ", \"loss\": %.17g, \"grad_norm\": %.17g, \"lr\": %.17g}\n",
-            self->step, self->loss, self->gradient_norm, rate);
+    fprintf(log, "{\"step\": %" PRId64, self->step);
+    log_number(log, "loss", self->loss);
+    log_number(log, "grad_norm", self->gradient_norm);
+    log_number(log, "lr", rate);
+    fputs(skipped ? ", \"skipped\": true}\n" : "}\n", log);
     if (fflush(log) != 0)
         fail(EXIT_FAILED, "cannot write --log %s: %s", self->config.log, strerror(errno));
 }
 
-static void take_step(run *self, model *gpt, checkpoints *saves, FILE *log) {
-    double rate = optimizer_rate(&self->config, self->schedule_position);
-    self->loss = model_gradients(gpt, &self->data, (uint64_t)self->next_sample);
-    self->gradient_norm = optimizer_gradient_norm(&self->weights);
-    if (!isfinite(self->loss) || !isfinite(self->gradient_norm)) {
+/* Moves past the batches that rewinds have asked to skip, and returns the next one's number. */
+static int64_t next_batch(run *self) {
+    int64_t batch = sv_directives_batch(self->directives, self->step + 1);
+    int64_t skipped = batch - sv_directives_batch(self->directives, self->step) - 1;
+    if (skipped > (INT64_MAX / 2 - self->next_sample) / self->config.batch)
+        fail(EXIT_FAILED, "cannot skip %" PRId64 " batches: samples are counted up to 2^62",
+             skipped);
+    self->next_sample += skipped * self->config.batch;
+    return batch;
+}
+
+static sv_verdict judge_step(const run *self, checkpoints *saves) {
+    sv_reading reading = {self->step + 1, self->loss, .gradient_norm = self->gradient_norm};
+    sv_verdict verdict;
+    must(sv_watch_step(saves->watch, &reading, &verdict));
+    if (verdict.diverged) {
+        char why[512];
+        snprintf(why, sizeof why, "%s", sv_error_message());
+        checkpoints_wait(saves);
+        fail(EXIT_FAILED, "%s", why);
+    }
+    if (verdict.update && !(isfinite(self->loss) && isfinite(self->gradient_norm))) {
         checkpoints_wait(saves);
         fail(EXIT_FAILED,
              "step %" PRId64 " diverged: the loss is %g and the gradient norm %g. The step was not "
              "saved. Try a lower --lr, or an earlier checkpoint",
              self->step + 1, self->loss, self->gradient_norm);
     }
+    return verdict;
+}
+
+static sv_verdict take_step(run *self, model *gpt, checkpoints *saves, FILE *log) {
+    int64_t batch = next_batch(self);
+    double rate = optimizer_rate(&self->config, self->schedule_position) *
+                  sv_directives_lr_factor(self->directives, self->step + 1);
+    drills_before_gradients(self, batch);
+    self->loss = model_gradients(gpt, &self->data, (uint64_t)self->next_sample);
+    self->gradient_norm = optimizer_gradient_norm(&self->weights);
+    sv_verdict verdict = judge_step(self, saves);
     checkpoints_before_update(saves);
-    optimizer_update(&self->weights, &self->config, rate, self->gradient_norm);
+    if (verdict.update)
+        optimizer_update(&self->weights, &self->config, rate, self->gradient_norm);
+    drills_after_update(self, batch);
     self->stepped = true;
     self->step++;
     self->schedule_position++;
     self->next_sample += self->config.batch;
-    report_step(self, log, rate);
+    report_step(self, log, rate, !verdict.update);
+    return verdict;
 }
 
 static void train(run *self, checkpoints *saves, FILE *log) {
@@ -69,11 +113,14 @@ static void train(run *self, checkpoints *saves, FILE *log) {
         (int)config->dp, (int)config->tp, (int)config->pp, (int)config->zero);
 
     model *gpt = model_new(config, &self->weights);
-    while (self->step < config->steps) {
-        take_step(self, gpt, saves, log);
-        if (config->save_every && self->step % config->save_every == 0)
+    sv_verdict verdict = {0};
+    while (self->step < config->steps && !verdict.stop) {
+        verdict = take_step(self, gpt, saves, log);
+        if (verdict.save)
             checkpoints_save(saves);
     }
+    if (verdict.stop)
+        say("step %" PRId64 ": stopping, as a signal or a switch has asked", self->step);
     if (saves->saved_step != self->step)
         checkpoints_save(saves);
     model_free(gpt);

@@ -5,11 +5,14 @@
 #include "data.h"
 #include "parameters.h"
 
+#include <stepvault/recover.h>
+
 typedef struct run {
     settings config;
     mesh ranks;
     dataset data;
     parameters weights;
+    sv_directives *directives; /* of rewinds and resets */
     /* These three move together, until a recovery skips data or resets the schedule. */
     int64_t step; /* the last that was finished */
     int64_t schedule_position;

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,6 +43,10 @@ static const option options[] = {
     {"micro-batch", "N", RUN, INTEGER, AT(micro_batch), 6, 1, 1 << 20, "most samples in one forward pass"},
     {"threads", "N", RUN, INTEGER, AT(threads), 0, 1, 1024, "BLAS threads a rank (its share of the cores)"},
     {"timeout", "SECONDS", RUN, INTEGER, AT(timeout_s), 600, 1, 4000000, "give up on a silent rank"},
+    {"unguarded", "", RUN, FLAG, AT(unguarded), 0, 0, 0, "no detector: apply every finite update"},
+    {"poison-at", "N", RUN, INTEGER, AT(poison_at), 0, 1, MAX_EXACT, "a drill: random targets from batch N on"},
+    {"poison-count", "N", RUN, INTEGER, AT(poison_count), 100, 1, MAX_EXACT, "for this many batches"},
+    {"corrupt-at", "N", RUN, INTEGER, AT(corrupt_at), 0, 1, MAX_EXACT, "a drill: corrupt the first moments after batch N"},
 
     {"layers", "N", MODEL, INTEGER, AT(layers), 4, 1, 4096, "transformer layers"},
     {"width", "N", MODEL, INTEGER, AT(width), 64, 1, 1 << 16, "size of an embedding"},
@@ -201,6 +206,27 @@ static void adopt(settings *self, const option *entry, double value, const char 
 
 void settings_require(settings *self, const char *name, int64_t value, const char *origin) {
     adopt(self, find_option(name, strlen(name)), (double)value, origin);
+}
+
+void settings_override(settings *self, const char *name, const char *text) {
+    char dashed[NAME_BYTES], *end;
+    snprintf(dashed, sizeof dashed, "%s", name);
+    for (char *at; (at = strchr(dashed, '_'));)
+        *at = '-';
+    const option *entry = options;
+    while (entry < options + OPTION_COUNT && strcmp(entry->name, dashed) != 0)
+        entry++;
+    double value = strtod(text, &end);
+    if (entry == options + OPTION_COUNT || entry->scope != RECIPE || end == text || *end)
+        fail(EXIT_USAGE,
+             "the override %s=%s does not set a number of the recipe (see --help). Drop it: "
+             "stepvault rewind %s latest --unset %s",
+             name, text, self->store, name);
+    check_range(entry, value, "an override");
+    if (get_number(self, entry) != value)
+        say("--%s: the directives' %.15g wins over %.15g", entry->name, value,
+            get_number(self, entry));
+    set_number(self, entry, value);
 }
 
 static sv_value stored_as(const option *entry, char name[NAME_BYTES]) {

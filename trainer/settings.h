@@ -10,7 +10,8 @@ typedef struct settings {
     /* This run. */
     const char *store, *data, *log, *init;
     int64_t steps, save_every, dp, tp, pp, zero, micro_batch, threads, timeout_s;
-    bool save_first, new_data;
+    int64_t poison_at, poison_count, corrupt_at;
+    bool save_first, new_data, unguarded;
     /* The model and its samples: fixed for the life of a store. */
     int64_t layers, width, heads, vocab, positions, context, token_bytes;
     /* The recipe: a resumed run keeps it, unless the command line says otherwise. */
@@ -27,6 +28,8 @@ bool settings_given(const settings *self, const char *name);
 void settings_require(settings *self, const char *name, int64_t value, const char *origin);
 /* Takes over a checkpoint's settings, and says where the command line overrides them. */
 void settings_resume(settings *self, const sv_checkpoint *checkpoint);
+/* Sets part of the recipe as a rewind or reset has asked, whatever else has been said. */
+void settings_override(settings *self, const char *name, const char *text);
 /* Fills in what depends on other settings, and refuses a model that the ranks cannot split. */
 void settings_finish(settings *self);
 void settings_save(const settings *self, sv_state *state);

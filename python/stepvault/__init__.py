@@ -37,24 +37,30 @@ if TYPE_CHECKING:
     from .pending import Pending
     from .retention import Retention
     from .store import Store
+    from .supervision import Detector, DivergedError, Watch
     from .wrappers import GlobalRNG, PerRank, Tagged
 
 _MODULE_OF = {
     "Checkpoint": "checkpoint",
+    "Detector": "supervision",
     "Directives": "directives",
+    "DivergedError": "supervision",
     "GlobalRNG": "wrappers",
     "Pending": "pending",
     "PerRank": "wrappers",
     "Retention": "retention",
     "Store": "store",
     "Tagged": "wrappers",
+    "Watch": "supervision",
 }
 
 __all__ = [
     "CancelledError",
     "Checkpoint",
     "CorruptionError",
+    "Detector",
     "Directives",
+    "DivergedError",
     "Error",
     "ExistsError",
     "FencedError",
@@ -75,6 +81,7 @@ __all__ = [
     "StoreWarning",
     "Tagged",
     "VersionError",
+    "Watch",
 ]
 
 

@@ -134,4 +134,4 @@ def test_damage_is_passed_over_loudly_and_never_means_a_fresh_start(trainer, cop
 def test_a_run_that_overflows_stops_without_saving_the_step(trainer, store):
     options = ["--lr", 1e6, "--weight-decay", 1000, "--save-every", 1]
     done = trainer.train(store, 50, *options, status=1)
-    assert f"step {trainer.history(store)[0]['step'] + 1} diverged" in done.stderr
+    assert f"step {trainer.history(store)[0]['step'] + 8} diverged (non-finite)" in done.stderr
