@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import random
+import shlex
 import signal
 import statistics
 import subprocess
@@ -33,14 +34,14 @@ ENVIRONMENT = {
 # Each is followed by its store.
 JOBS = {
     "trainer": [
-        *"mpirun --oversubscribe --bind-to none -n 2".split(),
+        *shlex.split("mpirun --oversubscribe --bind-to none -n 2"),
         BUILD / "bin/stepvault-train",
-        *"--data /usr/share/common-licenses/GPL-3 --layers 1 --width 32 --context 16".split(),
+        *shlex.split("--data /usr/share/common-licenses/GPL-3 --layers 1 --width 32 --context 16"),
         "--store",
     ],
     "pytorch": [
         *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"),
-        *"--rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1".split(),
+        *shlex.split("--rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"),
         ROOT / "examples/supervised.py",
     ],
 }
@@ -150,7 +151,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--prefix", default="", help="goes before each launch, such as nice")
     arguments = parser.parse_args()
-    job = [*arguments.prefix.split(), *JOBS[arguments.job]]
+    job = [*shlex.split(arguments.prefix), *JOBS[arguments.job]]
     with tempfile.TemporaryDirectory() as folder:
         for name in [arguments.only] if arguments.only else proofs:
             if not proofs[name](job, Path(folder), arguments):

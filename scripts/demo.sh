@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing and builds. Then trains a GPT, kills it in the middle of a save, resumes
-# it, and carries it over to other numbers of ranks. Each claim is checked as it is made.
+# it, carries it over to other numbers of ranks, and has a supervisor mend a divergence. Each claim
+# is checked as it is made.
 # Usage: scripts/demo.sh [CMAKE OPTION...]
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
@@ -115,6 +116,25 @@ scene_reshard() {
     train 4 crashed $((steps + 2 * save_every)) --tp 2 --pp 2
 }
 
+# final_loss LOG prints the mean of its last 200 steps.
+final_loss() {
+    tail -n 200 "$1" | awk '{ sum += $4 } END { printf "%.4f", sum / NR }'
+}
+
+scene_divergence() {
+    local small=(stepvault-train --data text.txt --layers 2 --width 32 --steps 1200)
+    local fault=(--corrupt-at 430) clean ruined mended
+    scene "Corrupt Adam's moments at step 430 of a smaller GPT, without and with a supervisor"
+    "${small[@]}" --store clean --log clean.log >/dev/null
+    "${small[@]}" --store ruined --log ruined.log "${fault[@]}" --unguarded >/dev/null
+    show stepvault run mended -- "${small[@]}" --store mended --log mended.log "${fault[@]}" 2>&1 |
+        sed -nu '/^step [0-9]*: sav/d; /^step [0-9]*00:/p; /^step [0-9]*:/!p'
+    clean=$(final_loss clean.log) ruined=$(final_loss ruined.log) mended=$(final_loss mended.log)
+    echo "The final loss is $clean undisturbed, $ruined left alone, and $mended supervised."
+    awk "BEGIN { exit !($ruined > 2 * $clean && $mended < 1.02 * $clean) }" ||
+        die "the supervised run alone should end within 2% of the undisturbed one"
+}
+
 scene_verify() {
     scene "Check every byte of every checkpoint"
     show stepvault log crashed
@@ -143,4 +163,5 @@ scene_crash
 scene_resume
 scene_reshard
 scene_verify
+scene_divergence
 scene "Done in $((SECONDS - started)) s. The stores are in $work"
