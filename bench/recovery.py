@@ -51,7 +51,8 @@ class Run:
     def __init__(self, job, store, steps, *options, supervised=False):
         self.store, self.log = store, Path(f"{store}.log")
         self.log.touch()
-        words = [*job, store, "--steps", steps, "--save-every", 25, "--log", self.log, *options]
+        log_option = "--log" if job[-1] == "--store" else "--log-file"  # torchrun claims --log
+        words = [*job, store, "--steps", steps, "--save-every", 25, log_option, self.log, *options]
         limits = "--hang-timeout 8 --start-timeout 300 --grace 1 --backoff 0.1 --max-restarts 99"
         if supervised:
             words = [STEPVAULT, "run", store, *limits.split(), "--", *words]

@@ -18,7 +18,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("store")
 parser.add_argument("--steps", type=int, default=600)
 parser.add_argument("--save-every", type=int, default=50)
-parser.add_argument("--log", default=os.devnull, help="append a line of JSON for each step")
+parser.add_argument("--log-file", default=os.devnull, help="append a line of JSON a step")
 parser.add_argument("--unguarded", action="store_true", help="no detector")
 parser.add_argument("--corrupt-at", type=int, help="a drill: corrupt the moments after this batch")
 arguments = parser.parse_args()
@@ -50,7 +50,7 @@ store.resume(state)
 directives = store.directives
 directives.apply(optimizer)
 
-with watch, store, open(arguments.log if rank == 0 else os.devnull, "a", buffering=1) as log:
+with watch, store, open(arguments.log_file if rank == 0 else os.devnull, "a", buffering=1) as log:
     for step in range(directives.step + 1, arguments.steps + 1):
         loss = loss_on(directives.batch(step))
         optimizer.zero_grad()

@@ -46,7 +46,7 @@ def test_the_example_recovers_under_torchrun(run_stepvault, checkout, tmp_path):
     store, log = tmp_path / "run", tmp_path / "log"
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    job = [checkout / "examples/supervised.py", store, "--steps", 300, "--log", log]
+    job = [checkout / "examples/supervised.py", store, "--steps", 300, "--log-file", log]
     done = run_stepvault("run", store, "--", *launcher, *job, "--corrupt-at", 170, timeout=240)
     assert "going back to step 150" in done.stderr
     assert "Restarts: 0, rewinds: 1" in done.stderr
