@@ -26,6 +26,7 @@ typedef struct copying {
     bool shares_latest;   /* the destination's `latest` is none, or came from the source */
     bool follows;         /* it is to move to the target */
     uint64_t last_latest; /* the destination's, as this copy left it */
+    uint64_t damaged_count;
     /* The commit that is being logged: */
     const sv_held *held;
     uint64_t ancestor;
@@ -195,6 +196,13 @@ static sv_status copy_one(copying *c, const sv_held *held) {
     sv_checkpoint_free(checkpoint);
     if (status == SV_ERR_CORRUPT)
         status = sv_unless_removed(c->from, held->entry.sequence, status);
+    if (status == SV_ERR_CORRUPT && c->whole) {
+        sv_error_prefix("passing over step %" PRId64 ", which is DAMAGED",
+                        held->entry.checkpoint.step);
+        sv_warn_of_error(c->from);
+        c->damaged_count++;
+        return SV_OK;
+    }
     if (status == SV_OK && !c->copier.dry_run)
         status = log_commit(c, held);
     if (status != SV_OK)
@@ -227,6 +235,7 @@ static sv_status compose_end(void *context, const sv_entry *head, sv_entry *entr
     entry->kind = ENTRY_COPY;
     SV_TRY(carry_tags(c, entry));
     const sv_held *target = sv_catalog_find(&c->source, c->target);
+    c->follows &= translate(c, c->target) > 0;
     if (c->follows && target) {
         entry->latest = translate(c, c->target);
         bool is_latest = c->target == c->source_head.latest;
@@ -277,7 +286,13 @@ static sv_status copy_all(copying *c) {
     if (!c->copier.dry_run)
         SV_TRY(append(c, compose_end));
     c->result.is_latest = c->follows;
-    return SV_OK;
+    if (c->damaged_count == 0)
+        return SV_OK;
+    return sv_fail(SV_ERR_CORRUPT,
+                   "%" PRIu64 " checkpoints are in %s, and %" PRIu64
+                   " damaged ones were left out. See: stepvault verify %s",
+                   c->result.copied_count + c->result.present_count, c->to->location,
+                   c->damaged_count, c->from->location);
 }
 
 sv_status sv_copy(sv_store *source, sv_store *destination, const sv_copy_options *options,

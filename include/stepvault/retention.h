@@ -69,9 +69,9 @@ typedef struct sv_copy_result {
 
 /* Adds checkpoints to `destination` with their ids, ancestry and tags. It moves only the chunks
  * that are missing there, and verifies them. Called again after a failure or a kill, it goes on
- * where it stopped. The destination's `latest` follows, unless it is a checkpoint that the source
- * never had or is newer than `ref`. Progress goes to the source's callback. `options` and `result`
- * may be NULL. */
+ * where it stopped. Without `ref` it passes over damaged checkpoints, and ends with SV_ERR_CORRUPT.
+ * The destination's `latest` follows, unless it is a checkpoint that the source never had or is
+ * newer than `ref`. Progress goes to the source's callback. `options` and `result` may be NULL. */
 SV_API sv_status sv_copy(sv_store *source, sv_store *destination, const sv_copy_options *options,
                          sv_copy_result *result);
 

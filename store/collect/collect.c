@@ -157,6 +157,9 @@ static sv_status run_stages(sv_collection *run) {
         sv_error_append(". Nothing was removed, since what it needs is unknown. Run: stepvault "
                         "verify %s",
                         run->store->location);
+    if (status == SV_ERR_NO_SPACE)
+        sv_error_append(
+            ". Removals are logged before anything is deleted, so free a few kilobytes first");
     SV_TRY(status);
     report(run);
     SV_TRY(sv_catalog_drop(run->catalog, &run->removed));

@@ -11,11 +11,7 @@ static faults layer;
 static file_list files;
 
 static sv_store *open_in(const char *folder, const char *name, int64_t first, int64_t last) {
-    sv_store *store;
-    faults_install(&layer);
-    layer.skip_fsync = true;
-    assert_ok(open_store(path_in(folder, name), NULL, NULL, &store));
-    faults_remove();
+    sv_store *store = open_unsynced(path_in(folder, name), &layer, NULL);
     for (int64_t step = first; step <= last; step++)
         assert_ok(layers_save(store, step));
     return store;
@@ -120,10 +116,11 @@ static void damage_is_not_copied(void **state) {
     sv_store *from = open_in(*state, "from", 0, 0), *to = open_in(*state, "to", 1, 0);
     list_files(*state, ".pack", &files);
     flip_bit(files.paths[0], 100000, 3);
-    assert_fails(sv_copy(from, to, NULL, NULL), SV_ERR_CORRUPT, "step 0: hash mismatch");
-    assert_string_equal(steps_of(to, true), "");
-    flip_bit(files.paths[0], 100000, 3);
-    copy(from, to, NULL);
+    assert_fails(sv_copy(from, to, &(sv_copy_options){.ref = "0"}, NULL), SV_ERR_CORRUPT,
+                 "step 0: hash mismatch");
+    assert_ok(layers_save(from, 1));
+    assert_fails(sv_copy(from, to, NULL, NULL), SV_ERR_CORRUPT, "1 damaged");
+    assert_string_equal(steps_of(to, true), "1");
     close_verified(from, to);
 }
 

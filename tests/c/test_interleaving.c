@@ -79,12 +79,12 @@ typedef struct play {
     sv_store *stores[ROLES], *judge, *archive;
     int64_t next_step;
     totals *totals;
-    char fault[512];
+    char wrong[512];
 } play;
 
 static void blame(play *p, const char *what, const char *message) {
-    if (!p->fault[0])
-        (void)snprintf(p->fault, sizeof p->fault, "%s: %.400s", what, message);
+    if (!p->wrong[0])
+        (void)snprintf(p->wrong, sizeof p->wrong, "%s: %.400s", what, message);
 }
 
 static void hear(void *context, const char *message) {
@@ -166,7 +166,7 @@ static void act(size_t actor, void *context) {
                                                              collect_once, collect_once, tag_once};
     play *p = context;
     my_role = (role)actor;
-    for (int turn = 0; turn < TURNS && !p->fault[0]; turn++)
+    for (int turn = 0; turn < TURNS && !p->wrong[0]; turn++)
         (actor == EXTRA && p->mood == COPYING ? copy_once : deeds[actor])(p, p->stores[actor]);
 }
 
@@ -210,7 +210,7 @@ static const char *perform(uint64_t seed, mood mood_of_play, totals *sums) {
     for (size_t i = 0; i < ROLES; i++)
         p.stores[i] = open_for(&p, folder, "run");
     stage_run(ROLES, act, &p);
-    if (!p.fault[0] && removed == NO_CHECK)
+    if (!p.wrong[0] && removed == NO_CHECK)
         check_tidy(&p, folder);
     for (size_t i = 0; i < ROLES; i++)
         assert_ok(sv_store_close(p.stores[i]));
@@ -218,7 +218,7 @@ static const char *perform(uint64_t seed, mood mood_of_play, totals *sums) {
     assert_ok(sv_store_close(p.archive));
     stage_close(&sums->stage);
     assert_int_equal(scratch_teardown(&folder), 0);
-    return p.fault;
+    return p.wrong;
 }
 
 static void no_schedule_loses_or_damages_a_checkpoint(void **state) {
@@ -227,9 +227,9 @@ static void no_schedule_loses_or_damages_a_checkpoint(void **state) {
     uint64_t count = wanted ? strtoull(wanted, NULL, 10) : SCHEDULES;
     totals t = {0};
     for (uint64_t seed = 0; seed < count; seed++) {
-        const char *fault = perform(seed, (mood)(seed % MOODS), &t);
-        if (*fault)
-            fail_msg("seed %" PRIu64 ": %s", seed, fault);
+        const char *wrong = perform(seed, (mood)(seed % MOODS), &t);
+        if (*wrong)
+            fail_msg("seed %" PRIu64 ": %s", seed, wrong);
     }
     print_message("%" PRIu64 " schedules: %" PRIu64 " calls, %" PRIu64 " pauses, %" PRIu64
                   " stale listings, %" PRIu64 " saves and %" PRIu64 " fenced, %" PRIu64
@@ -256,15 +256,15 @@ static void some_schedule_fails_without_any_one_check(void **state) {
                  {"a copy's wait for collectors", WAIT_FOR_COLLECTORS, COPYING}};
     for (size_t i = 0; i < SV_COUNT_OF(cases); i++) {
         totals unused = {0};
-        const char *fault = "";
+        const char *wrong = "";
         uint64_t seed = 0;
-        for (removed = cases[i].check; !*fault && seed < MOST_SCHEDULES_TO_NOTICE; seed++)
-            fault = perform(seed, cases[i].mood, &unused);
+        for (removed = cases[i].check; !*wrong && seed < MOST_SCHEDULES_TO_NOTICE; seed++)
+            wrong = perform(seed, cases[i].mood, &unused);
         removed = NO_CHECK;
-        if (!*fault)
+        if (!*wrong)
             fail_msg("nothing went wrong without %s", cases[i].name);
         print_message("without %s, schedule %" PRIu64 " fails in %.60s\n", cases[i].name, seed,
-                      fault);
+                      wrong);
     }
 }
 

@@ -19,15 +19,9 @@ static warnings heard;
 static file_list files;
 static faults layer;
 
-/* Without syncs, for speed. */
 static sv_store *open_quick(const char *location) {
-    sv_store *store;
     heard = (warnings){0};
-    faults_install(&layer);
-    layer.skip_fsync = true;
-    assert_ok(open_store(location, NULL, &heard, &store));
-    faults_remove();
-    return store;
+    return open_unsynced(location, &layer, &heard);
 }
 
 static sv_store *open_with_steps(const char *location, int64_t first, int64_t last) {
@@ -265,6 +259,23 @@ static void leftovers_go_after_the_grace_period_and_strangers_never(void **state
     close_verified(store);
 }
 
+#define PIN ".pins/00112233445566778899aabbccddeeff.write.1"
+
+static void a_slow_writer_that_shows_signs_of_life_loses_nothing(void **state) {
+    sv_store *store = open_with_steps(*state, 1, 2);
+    make_file(*state, PIN);
+    make_file(*state, "packs/00112233445566778899aabbccddeeff.pack");
+    age_files(*state, DAY_S);
+    make_file(*state, PIN ".alive");
+    sv_gc_result result = collect(store, RULES(.keep_last = 1));
+    assert_int_equal(result.removed_count + result.leftover_count + result.dead_count, 0);
+    age_files(*state, DAY_S);
+    result = collect(store, RULES(.keep_last = 1));
+    assert_true(result.removed_count == 1 && result.leftover_count == 1 && result.dead_count == 1);
+    assert_int_equal(access(path_in(*state, PIN ".alive"), F_OK), -1);
+    close_verified(store);
+}
+
 static void mostly_dead_packs_are_compacted_again_and_again(void **state) {
     sv_store *store = open_with_steps(*state, 0, 1);
     sv_gc_result planned;
@@ -392,6 +403,7 @@ int main(void) {
         scratch_test(a_load_makes_no_sync),
         scratch_test(unreadable_metadata_stops_collection),
         scratch_test(leftovers_go_after_the_grace_period_and_strangers_never),
+        scratch_test(a_slow_writer_that_shows_signs_of_life_loses_nothing),
         scratch_test(mostly_dead_packs_are_compacted_again_and_again),
         scratch_test(a_damaged_pack_is_not_compacted),
         scratch_test(keep_last_1_killed_at_any_point_leaves_a_checkpoint),

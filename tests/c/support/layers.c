@@ -1,5 +1,6 @@
 #include "support/layers.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
@@ -90,6 +91,27 @@ sv_status layers_read(sv_checkpoint *checkpoint) {
         status = sv_checkpoint_read(checkpoint, state);
     sv_state_free(state);
     return status == SV_OK ? compare(&l, checkpoint) : status;
+}
+
+static int stay_buffered(sv_system *self, int fd, bool direct) {
+    (void)self;
+    (void)fd;
+    return direct ? -EINVAL : 0;
+}
+
+static int skip_writeback(sv_system *self, int fd) {
+    return stay_buffered(self, fd, false);
+}
+
+sv_store *open_unsynced(const char *location, faults *layer, warnings *heard) {
+    sv_store *store;
+    faults_install(layer);
+    layer->skip_fsync = true;
+    layer->system.set_direct = stay_buffered;
+    layer->system.start_writeback = skip_writeback;
+    assert_ok(open_store(location, NULL, heard, &store));
+    faults_remove();
+    return store;
 }
 
 const char *steps_of(sv_store *store, bool all) {

@@ -3,7 +3,8 @@
 #ifndef SV_TESTS_LAYERS_H
 #define SV_TESTS_LAYERS_H
 
-#include "support/testing.h"
+#include "support/faults.h"
+#include "support/stores.h"
 
 enum { LAYER_COUNT = 10, LAYER_BYTES = 24 << 10 };
 
@@ -14,6 +15,8 @@ sv_status layers_save(sv_store *store, int64_t step);
 sv_status layers_load(sv_store *store, const char *ref, int64_t *step);
 sv_status layers_read(sv_checkpoint *checkpoint);
 
+/* Through `layer`, and for speed without syncs or direct I/O. `heard` is as for open_store. */
+sv_store *open_unsynced(const char *location, faults *layer, warnings *heard);
 /* Such as "3 2 1": the steps of the line, or of all checkpoints. Valid until the next call. */
 const char *steps_of(sv_store *store, bool all);
 /* Valid until the next call. */
