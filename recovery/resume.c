@@ -151,7 +151,7 @@ sv_status sv_resume_directed(sv_store *store, sv_state *state, uint32_t flags,
         *checkpoint = NULL;
     if (out)
         *out = NULL;
-    SV_TRY(sv_store_usable(store));
+    SV_TRY(sv_store_enter(store));
     search s = {.store = store, .flags = flags};
     sv_entry commit;
     sv_directives *directives = NULL;
@@ -167,7 +167,7 @@ sv_status sv_resume_directed(sv_store *store, sv_state *state, uint32_t flags,
     sv_entry_free(&commit);
     json_decref(s.in_force);
     sv_history_free(s.history);
-    return status;
+    return sv_store_leave(store, status);
 }
 
 sv_status sv_resume(sv_store *store, sv_state *state, uint32_t flags, sv_checkpoint **checkpoint) {

@@ -16,6 +16,22 @@ sv_status sv_store_usable(const sv_store *store) {
     return SV_OK;
 }
 
+sv_status sv_store_enter(sv_store *store) {
+    SV_TRY(sv_store_usable(store));
+    if (atomic_exchange(&store->in_call, true))
+        return sv_fail(
+            SV_ERR_INVALID,
+            "this handle of %s is in a save or load already, on another thread or "
+            "around this callback. Make such calls one at a time, or open another handle.",
+            store->location);
+    return SV_OK;
+}
+
+sv_status sv_store_leave(sv_store *store, sv_status status) {
+    store->in_call = false;
+    return status;
+}
+
 void sv_warn_of_error(const sv_store *store) {
     /* The callback may call us, and so change the thread's message. */
     sv_failure warning;

@@ -26,6 +26,7 @@ struct sv_store {
     struct sv_keeper *keeper; /* of its pins, from the first on */
 
     /* The rest belongs to the collective call, or the background save, that is under way. */
+    atomic_bool in_call;
     sv_ranks ranks;
     sv_pending *pending;
     sv_pages snapshot;
@@ -40,6 +41,9 @@ struct sv_store {
 
 /* Every public call starts with this. */
 sv_status sv_store_usable(const sv_store *store);
+/* A collective call starts with this instead, and then returns through sv_store_leave. */
+sv_status sv_store_enter(sv_store *store);
+sv_status sv_store_leave(sv_store *store, sv_status status);
 
 /* Passes this thread's error message on as a warning. */
 void sv_warn_of_error(const sv_store *store);

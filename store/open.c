@@ -92,6 +92,7 @@ sv_status sv_store_close(sv_store *store) {
     /* In a forked child the threads, queues and buffers are the parent's: leave them be. */
     if (!store || store->process != getpid())
         return SV_OK;
+    SV_TRY(sv_store_enter(store));
     sv_status status = sv_pending_settle(store);
     store_free(store);
     return status;

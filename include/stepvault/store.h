@@ -1,8 +1,9 @@
 /* Opening a store, saving and loading.
  *
  * Calls marked collective are made by every rank of the store's group, in the same order, from one
- * thread at a time. They fail on all ranks or on none, with the same message. The other calls may
- * be made by any rank and thread. In a forked child a handle only returns SV_ERR_FORKED. */
+ * thread at a time: a second one, or a close, gets SV_ERR_INVALID and changes nothing. They fail on
+ * all ranks or on none, with the same message. The other calls may be made by any rank and thread.
+ * In a forked child a handle only returns SV_ERR_FORKED. */
 #ifndef STEPVAULT_STORE_H
 #define STEPVAULT_STORE_H
 

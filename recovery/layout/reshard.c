@@ -182,7 +182,8 @@ sv_status sv_reshard(sv_store *store, const sv_reshard_options *given, sv_checkp
     SV_TRY(sv_grid_resolve(&placed, &options.grid));
     if (options.zero > 3)
         return sv_fail(SV_ERR_INVALID, "the ZeRO stage is 0 to 3, not %u", options.zero);
-    SV_TRY(sv_pending_settle(store));
+    SV_TRY(sv_store_enter(store));
+    SV_TRY(sv_store_leave(store, sv_pending_settle(store)));
 
     copier c = {.commit = {.store = store, .needs_same_parent = true}};
     sv_reshard_plan plan = {0};

@@ -210,7 +210,7 @@ sv_status sv_load(sv_store *store, const char *ref, sv_state *state, uint32_t fl
                   sv_checkpoint **checkpoint) {
     if (checkpoint)
         *checkpoint = NULL;
-    SV_TRY(sv_store_usable(store));
+    SV_TRY(sv_store_enter(store));
     named wanted = {store, ref ? ref : "latest", UINT64_MAX};
     sv_entry commit;
     sv_status status =
@@ -224,5 +224,5 @@ sv_status sv_load(sv_store *store, const char *ref, sv_state *state, uint32_t fl
     if (status == SV_OK && wanted.epoch != UINT64_MAX)
         store->epoch = wanted.epoch;
     sv_entry_free(&commit);
-    return status;
+    return sv_store_leave(store, status);
 }

@@ -107,16 +107,16 @@ static sv_status start(sv_store *store, int64_t step, sv_state *state) {
 sv_status sv_save_async(sv_store *store, int64_t step, sv_state *state, sv_pending **out) {
     if (out)
         *out = NULL;
-    SV_TRY(sv_store_usable(store));
+    SV_TRY(sv_store_enter(store));
     /* Agreeing here keeps the ranks in step: either all have a pending save, or none has. */
     sv_status status = sv_round_agree(&store->ranks, "save_async", start(store, step, state));
     sv_pending *pending = store->pending;
     if (!pending)
-        return status;
+        return sv_store_leave(store, status);
     if (status != SV_OK) {
         enter_stage(pending, ENDED);
         (void)sv_pending_settle(store);
-        return status;
+        return sv_store_leave(store, status);
     }
     (void)sv_snapshot_copy(store, pending->state, false);
     if (out) {
@@ -124,7 +124,7 @@ sv_status sv_save_async(sv_store *store, int64_t step, sv_state *state, sv_pendi
         *out = pending;
     }
     enter_stage(pending, COPYING);
-    return SV_OK;
+    return sv_store_leave(store, SV_OK);
 }
 
 sv_status sv_pending_settle(sv_store *store) {

@@ -228,11 +228,11 @@ sv_status sv_save_prepare(sv_store *store, int64_t step, sv_state *state) {
 sv_status sv_save(sv_store *store, int64_t step, sv_state *state, sv_checkpoint **checkpoint) {
     if (checkpoint)
         *checkpoint = NULL;
-    SV_TRY(sv_store_usable(store));
+    SV_TRY(sv_store_enter(store));
     sv_saved saved = {0};
     sv_status status = sv_save_run(store, sv_save_prepare(store, step, state), step, state, &saved);
     if (status == SV_OK && checkpoint)
         status = sv_saved_open(store, &saved, checkpoint);
     sv_buffer_free(&saved.bytes);
-    return status;
+    return sv_store_leave(store, status);
 }

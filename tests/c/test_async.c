@@ -1,5 +1,6 @@
 /* Saves in the background, cancelling, and forks. */
 #include <dirent.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -89,6 +90,50 @@ static void a_background_failure_is_reported_exactly_once(void **folder) {
     sv_state_free(state);
 }
 
+typedef struct intruder {
+    sv_store *store;
+    int refusals;
+} intruder;
+
+static void *intrude(void *context) {
+    intruder *self = context;
+    int64_t step;
+    sv_status results[] = {model_save(self->store, NULL, 9),
+                           sv_save_async(self->store, 9, NULL, NULL),
+                           model_load(self->store, NULL, "latest", &step),
+                           model_load(self->store, NULL, NULL, &step), sv_store_close(self->store)};
+    for (size_t i = 0; i < sizeof results / sizeof *results; i++)
+        self->refusals += results[i] == SV_ERR_INVALID;
+    self->refusals += strstr(sv_error_message(), "one at a time") != NULL;
+    return NULL;
+}
+
+static sv_status let_intrude(void *context, sv_state *state) {
+    (void)state;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, intrude, context), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    return SV_OK;
+}
+
+static void a_second_thread_is_refused_while_a_call_runs(void **folder) {
+    static model m;
+    intruder other = {0};
+    sv_state *state;
+    int64_t step;
+    model_fill(&m, 1);
+    assert_ok(sv_store_open(*folder, NULL, &other.store));
+    assert_ok(model_state(&m, NULL, &state));
+    sv_state_set_hooks(state, &(sv_hooks){.before_save = let_intrude, .context = &other});
+    assert_ok(sv_save(other.store, 1, state, NULL));
+    assert_ok(sv_save_async(other.store, 1, state, NULL));
+    assert_int_equal(other.refusals, 12);
+    assert_ok(model_load(other.store, NULL, NULL, &step));
+    assert_int_equal(step, 1);
+    sv_state_free(state);
+    assert_ok(sv_store_close(other.store));
+}
+
 static bool stop_at_once(void *context, uint64_t done_bytes, uint64_t total_bytes) {
     (void)context;
     return done_bytes > total_bytes;
@@ -152,6 +197,7 @@ int main(void) {
         scratch_test(a_change_after_the_call_is_not_saved),
         scratch_test(a_deferred_view_is_copied_before_the_wait_ends),
         scratch_test(a_background_failure_is_reported_exactly_once),
+        scratch_test(a_second_thread_is_refused_while_a_call_runs),
         scratch_test(a_cancelled_save_commits_nothing),
         scratch_test(handles_are_inert_in_a_forked_child),
         scratch_test(saves_leak_no_descriptors),
