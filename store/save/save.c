@@ -88,16 +88,34 @@ static sv_status decide_duties(void *context, const sv_view *requests, sv_answer
     save *s = context;
     SV_TRY(sv_save_plan_new(requests, s->store->ranks.group.size, &s->plan, &answer->own));
     SV_TRY(sv_commit_begin(&s->commit));
+    const char *pin = sv_pin_name(s->commit.pin);
+    sv_put_blob(&answer->common, pin, strlen(pin) + 1);
     if (s->commit.parent_root.size > 0)
         put_commit(&answer->common, &s->commit.parent, sv_buffer_view(&s->commit.parent_root));
     return SV_OK;
 }
 
+/* Files that went to a disk of one machine alone would make a checkpoint that nobody can load. */
+static sv_status check_shared(sv_store *store, const char *pin) {
+    sv_file_info info;
+    sv_status status =
+        store->ranks.group.rank == 0 ? SV_OK : store->backend->stat(store->backend, pin, &info);
+    if (status != SV_ERR_NOT_FOUND)
+        return status;
+    return sv_fail(
+        SV_ERR_MISMATCH,
+        "%s is another place than rank 0's store: it lacks %s, which rank 0 has just "
+        "written. Give all ranks the same folder on one shared file system, or a bucket.",
+        store->location, pin);
+}
+
 static sv_status write_blocks(save *s) {
     const uint8_t *duties = s->answer.own.data;
+    sv_cursor in = sv_cursor_over(sv_buffer_view(&s->answer.common));
+    SV_TRY(check_shared(s->store, (const char *)sv_take_blob(&in).data));
     /* Without the parent, everything is written. */
-    if (s->answer.common.size > 0)
-        (void)open_commit(s->store, sv_buffer_view(&s->answer.common), &s->parent);
+    if (in.left > 0)
+        (void)open_commit(s->store, (sv_view){in.at, in.left}, &s->parent);
     SV_TRY(sv_writer_new(s->store, s->state, s->blocks, s->block_count, s->parent, &s->writer));
     SV_TRY(sv_writer_run(s->writer, duties));
     for (size_t i = 0; i < s->block_count; i++) {

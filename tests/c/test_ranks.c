@@ -1,4 +1,5 @@
 /* Several ranks: agreement, replicas, per-rank state, and failures that reach everyone. */
+#include <stdio.h>
 #include <string.h>
 
 #include "format/error.h"
@@ -102,6 +103,20 @@ static void one_ranks_mistake_is_an_error_on_all(void **folder) {
     run_job(*folder, 6, save_wrongly, WRONG_CALL, SV_ERR_MISMATCH, "rank 3 is in resume");
     run_job(*folder, 6, save_wrongly, DEATH, SV_ERR_GROUP, "lost rank");
     run_job(*folder, 2, resume_step, 1, SV_OK, NULL);
+}
+
+/* As when each machine has a disk of its own under the same path. */
+static sv_status save_apart(const sv_group *group, void *folder) {
+    char own[256];
+    (void)snprintf(own, sizeof own, "%s/machine%u", (char *)folder, group->rank / 2);
+    return run_body(group, &(job){.folder = own, .body = save_step, .number = 1});
+}
+
+static void ranks_that_see_different_folders_cannot_save(void **folder) {
+    static file_list logged;
+    assert_ranks(4, save_apart, *folder, SV_ERR_MISMATCH, "one shared file system");
+    list_files(*folder, "000000000001", &logged);
+    assert_int_equal(logged.count, 0);
 }
 
 enum { REPLICA_COUNT = 8, REPLICA_WORDS = 16384 };
@@ -229,6 +244,7 @@ int main(void) {
         scratch_test(any_number_of_ranks_resumes_any_other),
         scratch_test(all_ranks_pass_over_what_one_finds_damaged),
         scratch_test(one_ranks_mistake_is_an_error_on_all),
+        scratch_test(ranks_that_see_different_folders_cannot_save),
         scratch_test(replicas_are_written_once_and_evenly),
         scratch_test(replicas_that_differ_are_all_kept),
         scratch_test(racing_jobs_lose_no_checkpoint),
