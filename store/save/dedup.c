@@ -42,7 +42,7 @@ static sv_status learn(sv_dedup *dedup, const sv_chunk_ref *chunk, bool inherite
 sv_status sv_dedup_inherit(sv_dedup *dedup, sv_checkpoint *parent, const sv_tensor *tensor,
                            const sv_block *block) {
     const sv_stored_tensor *stored = sv_checkpoint_lookup(parent, tensor->name);
-    if (!stored || stored->info.tensor.ndim != tensor->ndim)
+    if (!stored || dedup->lacks_a_part || stored->info.tensor.ndim != tensor->ndim)
         return SV_OK;
     sv_box box;
     sv_box_from_bounds(&box, block->ndim, block->bounds);
@@ -50,10 +50,12 @@ sv_status sv_dedup_inherit(sv_dedup *dedup, sv_checkpoint *parent, const sv_tens
         sv_box common;
         sv_box_from_bounds(&common, block->ndim, stored->pieces[i].bounds);
         sv_piece_chunks chunks;
-        if (!sv_box_intersect(&common, &box, &common) ||
-            sv_checkpoint_chunks(parent, &stored->info.tensor, &stored->pieces[i], &chunks) !=
-                SV_OK)
+        if (!sv_box_intersect(&common, &box, &common))
             continue;
+        dedup->lacks_a_part = sv_checkpoint_chunks(parent, &stored->info.tensor, &stored->pieces[i],
+                                                   &chunks) != SV_OK;
+        if (dedup->lacks_a_part)
+            break;
         for (uint64_t j = 0; j < chunks.cut.count; j++) {
             const sv_chunk_ref *chunk = &chunks.refs[j];
             bool usable;
@@ -86,6 +88,17 @@ static sv_status forget_pack(void *context, const sv_fetch *fetch) {
     return SV_OK;
 }
 
+/* A failed save would leave the same parent, so one bad sector would fail every later save too. */
+static sv_status forget_all_packs(sv_dedup *dedup) {
+    sv_error_prefix("an earlier checkpoint of %s cannot be read", dedup->store->location);
+    sv_error_append(". This save writes everything anew. Run: stepvault verify %s",
+                    dedup->store->location);
+    sv_warn_of_error(dedup->store);
+    for (size_t i = 0; i < dedup->packs.count; i++)
+        sv_places_free(dedup->store, &dedup->packs.items[i]);
+    return SV_OK;
+}
+
 sv_status sv_dedup_recheck(sv_dedup *dedup, uint64_t generation, bool *found_damage) {
     sv_known_chunk *known = dedup->known.items;
     uint64_t reused_bytes = 0;
@@ -109,6 +122,8 @@ sv_status sv_dedup_recheck(sv_dedup *dedup, uint64_t generation, bool *found_dam
         status = sv_fetch_all(dedup->store, fetches.items, fetches.count,
                               &(sv_fetch_sink){.damaged = forget_pack, .context = dedup});
     free(fetches.items);
+    if (status == SV_ERR_IO)
+        status = forget_all_packs(dedup);
     for (size_t i = 0; i < dedup->known.count && status == SV_OK; i++) {
         bool usable = true;
         if (known[i].inherited)

@@ -18,6 +18,7 @@ typedef struct sv_dedup {
     SV_ARRAY(sv_known_chunk) known;
     sv_table pack_names;
     SV_ARRAY(sv_places) packs; /* empty for a pack that must not be used */
+    bool lacks_a_part;         /* of the parent, which is then not tried again for each block */
 } sv_dedup;
 
 /* Learns the parent's chunks that overlap a block, if their packs are there and not marked damaged.

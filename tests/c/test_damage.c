@@ -186,6 +186,29 @@ static void a_save_never_builds_on_a_damaged_chunk(void **folder) {
     }
 }
 
+/* A failed save would leave the same parent, and so fail every later one too. */
+static void a_parent_that_cannot_be_read_does_not_stop_saves(void **folder) {
+    static const char *const places[] = {".pack", ".part"};
+    static faults layer = {.skip_fsync = true};
+    static warnings heard;
+    make_store(*folder, 1, NULL);
+    faults_install(&layer);
+    sv_store *store;
+    assert_ok(open_store(*folder, NULL, &heard, &store));
+    for (size_t i = 0; i < 2; i++) {
+        faults_arm(&layer, (fault){CALL_PREAD, places[i], 1, FOREVER, EIO, false});
+        uint64_t before = sv_store_counters(store).written_bytes;
+        assert_ok(model_save(store, NULL, 1));
+        assert_true(sv_store_counters(store).written_bytes > before + sizeof(model) / 2);
+        assert_in_range(layer.failed_count, 1, 2);
+        faults_arm(&layer, (fault){0});
+        assert_resumes(store, 1);
+    }
+    assert_non_null(strstr(heard.text, "Input/output error"));
+    assert_ok(sv_store_close(store));
+    faults_remove();
+}
+
 static void a_full_disk_fails_the_save_and_leaves_nothing(void **folder) {
     make_store(*folder, 1, NULL);
     static faults layer = {.skip_fsync = true};
@@ -218,6 +241,7 @@ int main(void) {
         scratch_test(a_newer_format_is_refused),
         scratch_test(a_read_error_is_no_reason_to_go_back),
         scratch_test(a_save_never_builds_on_a_damaged_chunk),
+        scratch_test(a_parent_that_cannot_be_read_does_not_stop_saves),
         scratch_test(a_full_disk_fails_the_save_and_leaves_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
