@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "format/stream.h"
+#include "format/vector/kernels.h"
+
 enum { STRIP_COUNT = 8, NARROWEST_ROW_BYTES = 512 };
 
 typedef struct strips {
@@ -79,16 +82,17 @@ static bool find_overlap(const strips *layout, uint32_t index, const sv_box *chu
 
 void sv_chunk_gather(const sv_box *chunk, size_t element_bytes, const uint8_t *rows, uint8_t *out) {
     strips layout = strips_of(chunk, element_bytes);
+    sv_copy_fn copy = sv_kernels_in_use()->copy_cold;
     if (layout.count == 1) {
-        memcpy(out, rows, sv_volume(chunk->ndim, chunk->extent) * element_bytes);
+        copy(out, rows, sv_volume(chunk->ndim, chunk->extent) * element_bytes);
         return;
     }
     /* Row by row, so that the caller's memory, which is cold, is read in order. */
     for (uint64_t row = 0; row < layout.rows; row++) {
         for (uint32_t i = 0; i < STRIP_COUNT; i++) {
             size_t width = (layout.edges[i + 1] - layout.edges[i]) * layout.cell_bytes;
-            memcpy(out + layout.edges[i] * layout.rows * layout.cell_bytes + row * width, rows,
-                   width);
+            copy(out + layout.edges[i] * layout.rows * layout.cell_bytes + row * width, rows,
+                 width);
             rows += width;
         }
     }
@@ -140,15 +144,22 @@ static void scatter_rows(segment *segments, size_t count, uint32_t axis, const s
                          const sv_strided *to) {
     uint64_t index[SV_MAX_DIMS] = {0};
     uint8_t *row = to->data;
+    uintptr_t alignment = (uintptr_t)row;
+    for (uint32_t outer = 0; outer < axis; outer++)
+        alignment |= (uintptr_t)to->strides[outer];
+    for (size_t i = 0; i < count; i++)
+        alignment |= segments[i].width;
+    sv_copy_fn copy = sv_stream_copier(alignment);
     size_t done = 0;
     do {
         uint8_t *at = row;
         for (size_t i = 0; i < count; i++) {
-            memcpy(at, segments[i].from + done * segments[i].stride, segments[i].width);
+            copy(at, segments[i].from + done * segments[i].stride, segments[i].width);
             at += segments[i].width;
         }
         done++;
     } while (sv_strided_step(to, wanted, axis, index, &row));
+    sv_stream_fence();
 }
 
 void sv_chunk_scatter(const sv_box *chunk, size_t element_bytes, const uint8_t *bytes,

@@ -18,4 +18,19 @@ void sv_stream_copy(void *to, const void *from, size_t size) {
     memcpy(to, from, head);
     sv_kernels_in_use()->stream((uint8_t *)to + head, (const uint8_t *)from + head, end - head);
     memcpy((uint8_t *)to + end, (const uint8_t *)from + end, size - end);
+    sv_stream_fence();
+}
+
+static void copy_plainly(uint8_t *to, const uint8_t *from, size_t size) {
+    memcpy(to, from, size);
+}
+
+sv_copy_fn sv_stream_copier(uintptr_t alignment) {
+    return alignment % LINE_BYTES == 0 ? sv_kernels_in_use()->stream : copy_plainly;
+}
+
+void sv_stream_fence(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_sfence();
+#endif
 }

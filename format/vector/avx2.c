@@ -157,7 +157,6 @@ STEP u32v min32(u32v a, u32v b) {
 KERNEL void stream(uint8_t *to, const uint8_t *from, size_t size) {
     for (size_t at = 0; at < size; at += LANES)
         _mm256_stream_si256((void *)(to + at), (__m256i)load(from + at));
-    _mm_sfence();
 }
 
 #include "format/vector/loops.h"

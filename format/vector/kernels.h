@@ -41,8 +41,9 @@ typedef struct sv_kernels {
                         size_t escapes);
     /* Of a real dtype. Returns the bytes it took, which leaves less than a vector. */
     size_t (*measure)(sv_health *health, sv_dtype dtype, const uint8_t *data, size_t size);
-    /* `to` and `size` are multiples of 64. */
+    /* `to` and `size` are multiples of 64. The stores need a fence. */
     void (*stream)(uint8_t *to, const uint8_t *from, size_t size);
+    void (*copy_cold)(uint8_t *to, const uint8_t *from, size_t size);
 } sv_kernels;
 
 extern const sv_kernels sv_portable_kernels, sv_neon_kernels, sv_avx2_kernels, sv_avx512_kernels;

@@ -17,6 +17,22 @@
 #include "format/vector/health_loops.h"
 #include "format/vector/tier_loops.h"
 
+/* The processor's own prefetching loses track of a run that is copied in short segments. */
+#define COLD_LEAD_BYTES 8192
+
+KERNEL void copy_cold(uint8_t *to, const uint8_t *from, size_t size) {
+    if (size < LANES) {
+        memcpy(to, from, size);
+        return;
+    }
+    for (size_t at = 0; at + LANES < size; at += LANES) {
+        __builtin_prefetch(from + at + COLD_LEAD_BYTES);
+        store(to + at, load(from + at));
+    }
+    __builtin_prefetch(from + size - LANES + COLD_LEAD_BYTES);
+    store(to + size - LANES, load(from + size - LANES));
+}
+
 const sv_kernels KERNELS = {
     .split = split,
     .join = join,
@@ -28,6 +44,7 @@ const sv_kernels KERNELS = {
     .decode_tier = decode_tier,
     .measure = measure,
     .stream = stream,
+    .copy_cold = copy_cold,
 };
 
 #endif
