@@ -123,16 +123,17 @@ static sv_status wait_for_end(minder *m) {
     return SV_OK;
 }
 
-static sv_status clear_messages(sv_store *store) {
-    SV_TRY(sv_heartbeat_remove(store));
-    return sv_switch_set(store, SV_SWITCH_STOP, false);
+/* An operator's stop switch stays for the next attempt, if this one died before it could obey. */
+static sv_status clear_messages(const minder *m) {
+    SV_TRY(sv_heartbeat_remove(m->journal->store));
+    return m->asked_to_stop ? sv_switch_set(m->journal->store, SV_SWITCH_STOP, false) : SV_OK;
 }
 
 sv_status sv_attempt_run(sv_journal *journal, uint32_t ranks, sv_attempt *attempt) {
     *attempt = (sv_attempt){0};
     minder m = {.journal = journal, .attempt = attempt};
     sv_arena arena = {0};
-    SV_TRY(clear_messages(journal->store));
+    SV_TRY(clear_messages(&m));
     sv_status status = launch(&m, ranks, &arena);
     sv_arena_free(&arena);
     SV_TRY(status);
@@ -147,7 +148,7 @@ sv_status sv_attempt_run(sv_journal *journal, uint32_t ranks, sv_attempt *attemp
     SV_TRY(wait_for_end(&m));
     journal->tally.running = 0;
     journal->tally.running_ms += sv_monotonic_ms() - start_ms;
-    if (clear_messages(journal->store) != SV_OK)
+    if (clear_messages(&m) != SV_OK)
         sv_warn_of_error(journal->store);
     return SV_OK;
 }

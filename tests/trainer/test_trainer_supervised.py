@@ -138,6 +138,12 @@ def test_all_ranks_save_at_one_step_and_exit(trainer, build_dir, place, how):
     assert events(place)[-1] == "stopped"
 
 
+def test_a_stop_that_came_between_attempts_is_obeyed(trainer, supervise, place):
+    trainer.stepvault("switch", place, "stop")
+    assert "saved step 1 and stopped" in supervise(5).stderr
+    assert "finished" in supervise(5).stderr
+
+
 def test_kills_and_a_frozen_rank_change_no_bit(trainer, run, checkout):
     options = ["trainer", "--only", "kills", "--kills", 3, "--steps", 300]
     assert "bit-identical" in run(sys.executable, checkout / "bench/recovery.py", *options).stdout
