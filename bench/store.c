@@ -22,8 +22,9 @@ static const char usage[] =
     "  --dir FOLDER   where to write (default: the working directory)\n"
     "  --rounds N     (default: 7)\n"
     "  --scale X      the state's size, as a multiple of 1.74 GB (default: 1)\n"
-    "  --only CASES   some of fio,buffered,save,load,async (default: all)\n"
+    "  --only CASES   some of fio,buffered,save,load,verify,async (default: all)\n"
     "  --no-tune      run fio with libaio, 1 MiB, 32 deep, instead of finding its best settings\n"
+    "  --parity K+M   give the store parity, such as 8+2\n"
     "  --engine NAME  --threads N   as in sv_options\n";
 
 typedef enum figure {
@@ -36,6 +37,8 @@ typedef enum figure {
     FIO_READ,
     LOAD,
     LOAD_TO_FIO,
+    VERIFY,
+    VERIFY_TO_FIO,
     STORED,
     UNCHANGED_STORED,
     UNCHANGED_SAVE,
@@ -64,6 +67,8 @@ static const row rows[FIGURE_COUNT] = {
     [FIO_READ] = {"fio direct read", "GB/s", 2, 0, 0},
     [LOAD] = {"cold verified load", "GB/s", 2, 0, 0},
     [LOAD_TO_FIO] = {"load / fio read", "x", 2, 1, 0},
+    [VERIFY] = {"cold verify, of stored bytes", "GB/s", 2, 0, 0},
+    [VERIFY_TO_FIO] = {"verify / fio read", "x", 2, 0.85, 0},
     [STORED] = {"stored / logical", "x", 3, 0, 0.82},
     [UNCHANGED_STORED] = {"unchanged save adds", "%", 3, 0, 1},
     [UNCHANGED_SAVE] = {"unchanged save", "GB/s", 2, 0, 0},
@@ -81,6 +86,7 @@ typedef struct bench {
     double scale;
     bool tune;
     sv_options options;
+    sv_parity parity;
     fio_settings fio_writing, fio_reading;
     gpt_state gpt;
     int64_t step;
@@ -158,6 +164,8 @@ static double time_save(bench *run, sv_store *store, figure which) {
 
 static void time_saves(bench *run) {
     sv_store *store = open_store(run);
+    if (run->parity.spare > 0)
+        require_ok(sv_parity_set(store, run->parity));
     time_save(run, store, FIRST_SAVE);
     if (wanted(run, "save")) {
         gpt_state_change(&run->gpt);
@@ -183,6 +191,17 @@ static void time_load(bench *run) {
         give_up("the loaded state differs from the saved one");
 }
 
+static void time_verify(bench *run) {
+    evict_tree(STORE);
+    settle_disk();
+    sv_verify_result result;
+    double start = clock_seconds();
+    sv_store *store = open_store(run);
+    require_ok(sv_verify(store, NULL, &result));
+    record(run, VERIFY, (double)result.read_bytes / (clock_seconds() - start) / GB);
+    require_ok(sv_store_close(store));
+}
+
 static void time_async(bench *run) {
     sv_store *store = open_store(run);
     for (int later = 0; later < 2; later++) {
@@ -204,10 +223,12 @@ static void time_async(bench *run) {
 static void run_round(bench *run) {
     if (wanted(run, "fio"))
         time_fio(run);
-    if (wanted(run, "save") || wanted(run, "load"))
+    if (wanted(run, "save") || wanted(run, "load") || wanted(run, "verify"))
         time_saves(run);
     if (wanted(run, "load"))
         time_load(run);
+    if (wanted(run, "verify"))
+        time_verify(run);
     remove_tree(STORE);
     if (wanted(run, "buffered"))
         time_buffered(run);
@@ -264,10 +285,15 @@ static double parse_number(const char *text, double least, double most) {
 
 static void parse_options(int argc, char **argv, bench *run) {
     static const struct option options[] = {
-        {"dir", required_argument, NULL, 'd'},     {"rounds", required_argument, NULL, 'r'},
-        {"scale", required_argument, NULL, 's'},   {"only", required_argument, NULL, 'o'},
-        {"no-tune", no_argument, NULL, 'n'},       {"engine", required_argument, NULL, 'e'},
-        {"threads", required_argument, NULL, 't'}, {0},
+        {"dir", required_argument, NULL, 'd'},
+        {"rounds", required_argument, NULL, 'r'},
+        {"scale", required_argument, NULL, 's'},
+        {"only", required_argument, NULL, 'o'},
+        {"no-tune", no_argument, NULL, 'n'},
+        {"engine", required_argument, NULL, 'e'},
+        {"threads", required_argument, NULL, 't'},
+        {"parity", required_argument, NULL, 'p'},
+        {0},
     };
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'd')
@@ -284,7 +310,7 @@ static void parse_options(int argc, char **argv, bench *run) {
             run->options.engine = optarg;
         else if (option == 't')
             run->options.threads = (uint32_t)parse_number(optarg, 1, 1024);
-        else
+        else if (option != 'p' || sv_parity_parse(optarg, &run->parity) != SV_OK)
             fail_usage();
     }
     if (optind < argc)
@@ -293,7 +319,7 @@ static void parse_options(int argc, char **argv, bench *run) {
 
 int main(int argc, char **argv) {
     static bench run = {.folder = ".",
-                        .cases = "fio,buffered,save,load,async",
+                        .cases = "fio,buffered,save,load,verify,async",
                         .rounds = 7,
                         .scale = 1,
                         .tune = true,
@@ -310,6 +336,7 @@ int main(int argc, char **argv) {
     record_ratios(&run, SAVE_TO_FIO, SAVE, FIO_WRITE);
     record_ratios(&run, SAVE_TO_BUFFERED, SAVE, BUFFERED_WRITE);
     record_ratios(&run, LOAD_TO_FIO, LOAD, FIO_READ);
+    record_ratios(&run, VERIFY_TO_FIO, VERIFY, FIO_READ);
     print_report(&run);
     gpt_state_free(&run.gpt);
     return 0;

@@ -1,11 +1,13 @@
-# Libraries behind hashing and the codecs.
+# Libraries behind hashing, the codecs and parity.
 include(CheckSymbolExists)
 include(CMakePushCheckState)
 
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto>=3)
 pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
-target_link_libraries(stepvault_objects PUBLIC PkgConfig::CRYPTO PkgConfig::LZ4 PkgConfig::XXHASH)
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+target_link_libraries(stepvault_objects PUBLIC
+  PkgConfig::CRYPTO PkgConfig::LZ4 PkgConfig::XXHASH PkgConfig::ISAL)
 
 cmake_push_check_state(RESET)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::XXHASH)

@@ -6,7 +6,14 @@
 #include "format/part.h"
 #include "format/text.h"
 
-enum { HASH_LINE_BYTES = SV_ID_TEXT_SIZE };
+#define SIGNATURE_START ",\"signature\":\""
+#define SIGNATURE_END "\"}\n"
+
+enum {
+    HASH_LINE_BYTES = SV_ID_TEXT_SIZE,
+    SIGNATURE_DIGITS = 2 * SV_SIGNATURE_BYTES,
+    SIGNATURE_TAIL_BYTES = sizeof SIGNATURE_START - 1 + SIGNATURE_DIGITS + sizeof SIGNATURE_END - 1
+};
 
 bool sv_entry_is_commit(const sv_entry *entry) {
     return entry->checkpoint.id[0] != '\0';
@@ -46,6 +53,30 @@ static void write_hash_line(const sv_digest *hash, char *line) {
     line[HASH_LINE_BYTES - 1] = '\n';
 }
 
+/* The signature is the line's last key, so what it covers is found without parsing. */
+static sv_status hash_signed_part(const uint8_t *line, size_t line_bytes, sv_entry *entry) {
+    return entry->is_signed
+               ? sv_sha256(line, line_bytes - SIGNATURE_TAIL_BYTES, &entry->signed_hash)
+               : SV_OK;
+}
+
+static json_t *encode_signature(const sv_entry *entry) {
+    char hex[SIGNATURE_DIGITS + 1];
+    sv_hex_encode(entry->signature, sizeof entry->signature, hex);
+    return json_string(hex);
+}
+
+static sv_status decode_signature(const uint8_t *line, size_t line_bytes, sv_entry *entry) {
+    if (line_bytes <= SIGNATURE_TAIL_BYTES)
+        return SV_OK;
+    const char *tail = (const char *)line + line_bytes - SIGNATURE_TAIL_BYTES;
+    const char *digits = tail + strlen(SIGNATURE_START);
+    entry->is_signed = !memcmp(tail, SIGNATURE_START, strlen(SIGNATURE_START)) &&
+                       !memcmp(digits + SIGNATURE_DIGITS, SIGNATURE_END, strlen(SIGNATURE_END)) &&
+                       sv_hex_decode(digits, entry->signature, sizeof entry->signature);
+    return hash_signed_part(line, line_bytes, entry);
+}
+
 sv_status sv_entry_encode(sv_entry *entry, sv_buffer *out) {
     char hex[SV_ID_TEXT_SIZE];
     sv_hex_encode(entry->previous.bytes, sizeof entry->previous.bytes, hex);
@@ -58,11 +89,14 @@ sv_status sv_entry_encode(sv_entry *entry, sv_buffer *out) {
     out->failed |= !root ||
                    (sv_entry_is_commit(entry) &&
                     json_object_set_new(root, "checkpoint", encode_commit(entry)) != 0) ||
+                   (entry->is_signed &&
+                    json_object_set_new(root, "signature", encode_signature(entry)) != 0) ||
                    json_dump_callback(root, append_json, out, JSON_COMPACT) != 0;
     json_decref(root);
     sv_buffer_append(out, "\n", 1);
     SV_TRY(sv_buffer_status(out));
     SV_TRY(sv_sha256(out->data + start, out->size - start, &entry->hash));
+    SV_TRY(hash_signed_part(out->data + start, out->size - start, entry));
     write_hash_line(&entry->hash, hex);
     sv_buffer_append(out, hex, HASH_LINE_BYTES);
     if (out->size - start > SV_MAX_ENTRY_BYTES)
@@ -169,7 +203,7 @@ sv_status sv_entry_decode(sv_view bytes, sv_entry *entry) {
     if (status == SV_OK)
         status = version == SV_FORMAT_VERSION ? decode_fields(root, entry) : fail_malformed();
     json_decref(root);
-    return status;
+    return status == SV_OK ? decode_signature(bytes.data, line_bytes, entry) : status;
 }
 
 void sv_entry_free(sv_entry *entry) {

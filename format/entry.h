@@ -9,8 +9,10 @@
 #include "format/memory.h"
 
 #define SV_MAX_ENTRY_BYTES (UINT64_C(32) << 20)
+#define SV_SIGNATURE_BYTES 64
 #define SV_ENTRY_CREATE "create"
 #define SV_ENTRY_COMMIT "commit"
+#define SV_ENTRY_LOST "lost"
 
 /* Entry 0 creates the store, so as the sequence number of a commit, 0 means "none". */
 typedef struct sv_entry {
@@ -26,6 +28,10 @@ typedef struct sv_entry {
     json_t *standing; /* an object of settings that stay in force, or NULL; owned */
 
     json_t *details; /* an object that says more about this entry alone, or NULL; owned */
+
+    bool is_signed;
+    uint8_t signature[SV_SIGNATURE_BYTES];
+    sv_digest signed_hash; /* of the line up to the signature; set by encoding and decoding */
 
     /* Of a commit. */
     sv_summary checkpoint;

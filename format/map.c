@@ -50,22 +50,12 @@ sv_status sv_map_encode(const sv_map *map, sv_buffer *out) {
         sv_put_uint(out, map->ranges.items[i].offset);
         sv_put_uint(out, map->ranges.items[i].size);
     }
-    SV_TRY(sv_buffer_status(out));
-    sv_digest hash;
-    SV_TRY(sv_sha256(out->data, out->size, &hash));
-    sv_buffer_append(out, &hash, sizeof hash);
-    return sv_buffer_status(out);
+    return sv_append_hash(out);
 }
 
 sv_status sv_map_decode(sv_view bytes, sv_map *map) {
     map->ranges.count = 0;
-    sv_digest hash;
-    if (bytes.size < sizeof hash)
-        return sv_fail(SV_ERR_CORRUPT, "the map is cut short");
-    bytes.size -= sizeof hash;
-    SV_TRY(sv_sha256(bytes.data, bytes.size, &hash));
-    if (memcmp(bytes.data + bytes.size, &hash, sizeof hash) != 0)
-        return sv_fail(SV_ERR_CORRUPT, "hash mismatch");
+    SV_TRY(sv_strip_hash(&bytes));
     sv_cursor in = sv_cursor_over(bytes);
     SV_TRY(sv_take_preamble(&in, MAP_MAGIC));
     /* The preamble's random bytes are the holder's name. */

@@ -22,6 +22,25 @@ sv_status sv_fail_newer_format(uint64_t version) {
                    version, SV_FORMAT_VERSION);
 }
 
+sv_status sv_append_hash(sv_buffer *out) {
+    SV_TRY(sv_buffer_status(out));
+    sv_digest hash;
+    SV_TRY(sv_sha256(out->data, out->size, &hash));
+    sv_buffer_append(out, &hash, sizeof hash);
+    return sv_buffer_status(out);
+}
+
+sv_status sv_strip_hash(sv_view *bytes) {
+    sv_digest hash;
+    if (bytes->size < sizeof hash)
+        return sv_fail(SV_ERR_CORRUPT, "it is cut short");
+    bytes->size -= sizeof hash;
+    SV_TRY(sv_sha256(bytes->data, bytes->size, &hash));
+    if (memcmp(bytes->data + bytes->size, &hash, sizeof hash) != 0)
+        return sv_fail(SV_ERR_CORRUPT, "hash mismatch");
+    return SV_OK;
+}
+
 sv_status sv_take_preamble(sv_cursor *in, const char *magic) {
     char found[MAGIC_BYTES];
     sv_nonce nonce;

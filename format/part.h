@@ -27,6 +27,9 @@ typedef SV_ARRAY(sv_chunk_ref) sv_part;
 void sv_put_preamble(sv_buffer *out, const char *magic, const sv_nonce *nonce);
 sv_status sv_take_preamble(sv_cursor *in, const char *magic);
 sv_status sv_fail_newer_format(uint64_t version);
+/* A file that is not named by its hash ends with it. */
+sv_status sv_append_hash(sv_buffer *out);
+sv_status sv_strip_hash(sv_view *bytes);
 
 sv_status sv_part_encode(const sv_part *part, const sv_nonce *nonce, sv_buffer *out);
 /* The caller frees `part->items`, also after a failure. */

@@ -26,7 +26,7 @@ install_build_tools() {
     local packages=(
         build-essential cmake ninja-build pkg-config
         libaio-dev libexpat1-dev libjansson-dev liblz4-dev libssl-dev liburing-dev libxxhash-dev
-        libopenblas-dev libopenmpi-dev openmpi-bin
+        libisal-dev libopenblas-dev libopenmpi-dev openmpi-bin
     )
     [[ $(uname -m) != x86_64 ]] || packages+=(libipsec-mb-dev)
     # Any of libcurl's flavours will do, and they conflict with each other.

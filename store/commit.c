@@ -5,6 +5,7 @@
 
 #include "format/text.h"
 #include "store/checkpoint.h"
+#include "store/protect.h"
 
 static sv_status check_epoch(const sv_commit *commit, const sv_entry *head) {
     const sv_store *store = commit->store;
@@ -53,6 +54,8 @@ sv_status sv_commit_begin(sv_commit *commit) {
     sv_status status = sv_log_begin(commit->store, &head);
     if (status == SV_OK)
         status = check_epoch(commit, &head);
+    if (status == SV_OK)
+        status = sv_check_signer(commit->store, &head);
     if (status == SV_OK)
         status = read_parent(commit, parent_after(commit, &head));
     if (status == SV_OK)

@@ -6,11 +6,12 @@
 #include "format/record.h"
 #include "store/crew.h"
 #include "store/pack.h"
+#include "store/parity/layer.h"
 #include "store/places.h"
 #include "store/workspace.h"
 
 /* A wave bounds the open files and the headers in memory. */
-enum { WAVE_PACKS = 64, WAVE_HEADER_BYTES = 16 << 20, MOST_RANGES = 32 };
+enum { WAVE_PACKS = 64, WAVE_FILES = 128, WAVE_HEADER_BYTES = 16 << 20, MOST_RANGES = 32 };
 
 typedef struct item {
     const sv_fetch *fetch;
@@ -18,6 +19,8 @@ typedef struct item {
     const sv_holder *holder;
     uint64_t offset; /* of its record in that file */
     uint8_t *header; /* read in a first pass if only some leaves are wanted; otherwise NULL */
+    bool failed;     /* in the first try */
+    bool alone;      /* it is read without neighbours, since the medium failed one of them */
 } item;
 
 typedef struct wave {
@@ -25,11 +28,12 @@ typedef struct wave {
     const sv_fetch_sink *sink;
     SV_ARRAY(item) items;
     sv_places packs[WAVE_PACKS];
-    size_t pack_count, holder_count;
+    size_t pack_count, file_count;
     sv_arena headers;
     size_t header_bytes;
     uint64_t wanted_bytes;
     bool wants_records, reading_headers, sink_failed;
+    bool second_try, all_maps;
     size_t next;
 } wave;
 
@@ -63,6 +67,9 @@ static sv_status report(wave *w, item *damaged, const char *cause) {
     const sv_chunk_ref *chunk = damaged->fetch->chunk;
     const sv_nonce *file = damaged->holder ? &damaged->holder->map.holder : &chunk->pack;
     damaged->file = NULL;
+    damaged->failed = true;
+    if (!w->second_try)
+        return SV_OK;
     /* Compaction may have dropped it as dead, which says nothing of the pack's other chunks. */
     if (damaged->holder || w->packs[w->pack_count - 1].count == 1)
         sv_pack_mark_damaged(w->crew.store, &chunk->pack);
@@ -123,6 +130,7 @@ static task take_task(wave *w, sv_slot *slot) {
     size_t decoded_bytes = 0;
     size_t leaf_count = 0;
     size_t chunk_count = 0;
+    bool is_full = false;
     slot->transfer_count = 0;
     (void)pthread_mutex_lock(&w->crew.lock);
     task taken = {.first = w->next};
@@ -141,14 +149,20 @@ static task take_task(wave *w, sv_slot *slot) {
         leaf_count += sv_leaf_count(chunk_bytes);
         if (read_bytes > SV_SLOT_BYTES || decoded_bytes > SV_TASK_BYTES ||
             leaf_count > SV_BATCH_LEAVES || ++chunk_count > SV_BATCH_CHUNKS ||
+            (chunk_count > 1 && (one->alone || is_full)) ||
             slot->transfer_count + range_count > SV_SLOT_TRANSFERS)
             break;
         for (size_t i = 0; i < range_count; i++)
             add_read(slot, one->file, ranges[i]);
         taken.wanted_bytes += wanted;
+        is_full = one->alone;
     }
     taken.end = w->next;
     (void)pthread_mutex_unlock(&w->crew.lock);
+    for (unsigned i = 0; i < slot->transfer_count; i++) {
+        slot->transfers[i].examining = w->sink->examining;
+        slot->transfers[i].doubted = w->second_try;
+    }
     return taken;
 }
 
@@ -264,6 +278,32 @@ static sv_status finish_chunks(wave *w, sv_workspace *space, const sv_slot *slot
     return SV_OK;
 }
 
+static void note_rebuilt(wave *w, const item *one) {
+    sv_store *store = w->crew.store;
+    const sv_nonce *pack = &one->fetch->chunk->pack;
+    (void)pthread_mutex_lock(&w->crew.lock);
+    if (!w->sink->examining && !sv_pack_is_marked(store, pack))
+        sv_warn(store,
+                "a stripe of %s is DAMAGED, and its parity was used. Run: stepvault repair %s",
+                sv_pack_name(&one->holder->map.holder).text, store->location);
+    sv_pack_mark_damaged(store, pack);
+    (void)pthread_mutex_unlock(&w->crew.lock);
+}
+
+static sv_status note_troubles(wave *w, const sv_transfer *read, task done) {
+    for (item *one = w->items.items + done.first; one < w->items.items + done.end; one++) {
+        if (!is_in_pass(w, one) || one->file != read->file)
+            continue;
+        if (read->bad_medium) {
+            one->alone = true;
+            SV_TRY(report(w, one, "unreadable bytes in"));
+        } else {
+            note_rebuilt(w, one);
+        }
+    }
+    return SV_OK;
+}
+
 /* Keeps reads under way in the other slots while it finishes the oldest. */
 static sv_status run_slots(wave *w, sv_workspace *space) {
     uint64_t fair_share = 1 + w->wanted_bytes / SV_TASK_BYTES / w->crew.size;
@@ -284,6 +324,10 @@ static sv_status run_slots(wave *w, sv_workspace *space) {
         const sv_slot *slot = &space->slots[finished % ahead];
         task done = tasks[finished % ahead];
         SV_TRY(sv_slot_wait(space, slot));
+        for (unsigned i = 0; i < slot->transfer_count; i++) {
+            if (slot->transfers[i].rebuilt || slot->transfers[i].bad_medium)
+                SV_TRY(note_troubles(w, &slot->transfers[i], done));
+        }
         SV_TRY(w->reading_headers ? finish_headers(w, slot, done)
                                   : finish_chunks(w, space, slot, done));
         bytes = done.wanted_bytes;
@@ -305,11 +349,15 @@ static bool is_same_pack(const sv_chunk_ref *a, const sv_chunk_ref *b) {
 static sv_status locate(wave *w, item *one, const item *last) {
     const sv_chunk_ref *chunk = one->fetch->chunk;
     if (!last || !is_same_pack(chunk, last->fetch->chunk)) {
-        sv_status status = sv_places_read(w->crew.store, &chunk->pack, SV_PLACES_OPEN, NULL,
-                                          &w->packs[w->pack_count++]);
+        static const sv_watcher silent = {0};
+        sv_places *places = &w->packs[w->pack_count++];
+        sv_status status = sv_places_read(w->crew.store, &chunk->pack,
+                                          w->all_maps ? SV_PLACES_OPEN_ALL : SV_PLACES_OPEN,
+                                          w->sink->examining ? &silent : NULL, places);
+        for (size_t i = 0; i < places->count; i++)
+            w->file_count += places->items[i].file ? sv_file_width(places->items[i].file) : 0;
         if (status != SV_OK && status != SV_ERR_CORRUPT)
             return status;
-        w->holder_count += w->packs[w->pack_count - 1].count;
     }
     one->holder = sv_places_find(&w->packs[w->pack_count - 1], chunk, &one->offset);
     one->file = one->holder ? one->holder->file : NULL;
@@ -317,20 +365,21 @@ static sv_status locate(wave *w, item *one, const item *last) {
 }
 
 static void close_packs(wave *w) {
+    w->file_count = 0;
     while (w->pack_count > 0)
         sv_places_free(w->crew.store, &w->packs[--w->pack_count]);
-    w->holder_count = 0;
 }
 
 /* Opens the packs for as many fetches as make a wave. */
 static sv_status gather_wave(wave *w, const sv_fetch *fetches, size_t count) {
     for (size_t i = 0; i < count && w->header_bytes < WAVE_HEADER_BYTES; i++) {
         const sv_chunk_ref *chunk = fetches[i].chunk;
-        if (w->holder_count >= WAVE_PACKS && !is_same_pack(chunk, fetches[i - 1].chunk))
+        bool is_full = w->pack_count == WAVE_PACKS || w->file_count >= WAVE_FILES;
+        if (i > 0 && is_full && !is_same_pack(chunk, fetches[i - 1].chunk))
             break;
         item one = {.fetch = &fetches[i]};
         SV_TRY(locate(w, &one, i > 0 ? &w->items.items[i - 1] : NULL));
-        if (one.file && fetches[i].leaves != sv_all_leaves(chunk->chunk_bytes)) {
+        if (fetches[i].leaves != sv_all_leaves(chunk->chunk_bytes)) {
             w->header_bytes += sv_record_header_size(chunk->chunk_bytes);
             one.header = sv_arena_alloc(&w->headers, sv_record_header_size(chunk->chunk_bytes), 1);
             if (!one.header)
@@ -348,16 +397,32 @@ static sv_status run_pass(wave *w, bool reading_headers) {
     return sv_crew_run(&w->crew);
 }
 
-/* On S3 and NFS, an open file cannot be read once compaction has removed it. */
+/* On S3 and NFS, an open file cannot be read once compaction has removed it. And an
+ * unreadable pack may have been mended. */
 static bool has_moved(const wave *w, sv_status status) {
     for (size_t i = 0; i < w->pack_count && status != SV_OK && status != SV_ERR_CANCELLED; i++) {
-        if (sv_places_are_stale(w->crew.store, &w->packs[i]))
+        if (sv_places_are_stale(w->crew.store, &w->packs[i]) ||
+            (!w->all_maps && sv_places_have_more(w->crew.store, &w->packs[i])))
             return true;
     }
     return false;
 }
 
-static sv_status run_wave(wave *w) {
+/* Finds anew the items that are still to be read, and with `failed` those that have failed. */
+static sv_status locate_again(wave *w, bool failed) {
+    close_packs(w);
+    w->all_maps = true;
+    const item *last = NULL;
+    for (item *one = w->items.items; one < w->items.items + w->items.count; one++) {
+        if (!one->file && !(failed && one->failed))
+            continue;
+        SV_TRY(locate(w, one, last));
+        last = one;
+    }
+    return SV_OK;
+}
+
+static sv_status run_try(wave *w) {
     for (;;) {
         sv_status status = w->header_bytes > 0 ? run_pass(w, true) : SV_OK;
         if (status == SV_OK)
@@ -366,15 +431,18 @@ static sv_status run_wave(wave *w) {
             return status;
         w->crew.stopped = false;
         w->crew.failure.status = SV_OK;
-        close_packs(w);
-        const item *last = NULL;
-        for (item *one = w->items.items; one < w->items.items + w->items.count; one++) {
-            if (!one->file)
-                continue;
-            SV_TRY(locate(w, one, last));
-            last = one;
-        }
+        SV_TRY(locate_again(w, false));
     }
+}
+
+static sv_status run_wave(wave *w) {
+    SV_TRY(run_try(w));
+    for (size_t i = 0; i < w->items.count; i++)
+        w->second_try |= w->items.items[i].failed;
+    if (!w->second_try)
+        return SV_OK;
+    SV_TRY(locate_again(w, true));
+    return run_try(w);
 }
 
 static sv_status fetch_in_waves(sv_store *store, sv_fetch *fetches, size_t count,
@@ -391,6 +459,8 @@ static sv_status fetch_in_waves(sv_store *store, sv_fetch *fetches, size_t count
     sv_status status = SV_OK;
     for (size_t done = 0; done < count && status == SV_OK; done += w.items.count) {
         w.items.count = w.header_bytes = w.wanted_bytes = 0;
+        w.second_try = false;
+        w.all_maps = sink->examining;
         status = gather_wave(&w, fetches + done, count - done);
         if (status == SV_OK)
             status = run_wave(&w);

@@ -16,9 +16,12 @@
 struct sv_store {
     char *location;
     sv_backend *backend;
+    struct sv_parity_layer *parity_layer; /* which is the back end */
+    struct sv_signing_key *key;           /* may be NULL */
     sv_options options;
     int process;
     atomic_uint_least64_t read_bytes, written_bytes;
+    atomic_int dry_run_count; /* of repairs under way, during which no pack is marked */
 
     pthread_mutex_t lock; /* of the next three */
     struct sv_workspace *idle_workspaces;

@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "store/parity/layer.h"
+#include "store/protect.h"
+#include "store/signature.h"
+
 /* Buckets keep the listings that find the head short, however long the log is. */
 enum { BUCKET_ENTRIES = 128, BUCKET_DIGITS = 10, SEQUENCE_DIGITS = 12, MOST_APPEND_TRIES = 1000 };
 
@@ -137,6 +141,8 @@ static sv_status read_head(sv_store *store, const sv_watcher *watcher, sv_entry 
                         store->location);
     else if (status == SV_ERR_VERSION)
         sv_error_prefix("%s", store->location);
+    else if (status == SV_OK)
+        sv_parity_adopt(store, sv_parity_of(head));
     return status;
 }
 
@@ -148,12 +154,16 @@ sv_status sv_log_read_head(sv_store *store, const sv_watcher *watcher, sv_entry 
     return status;
 }
 
-static sv_status claim(sv_store *store, sv_entry *entry) {
+sv_status sv_log_write(sv_store *store, sv_entry *entry, sv_put_mode mode) {
+    SV_TRY(sv_check_signer(store, entry));
+    entry->is_signed = false;
+    if (store->key)
+        SV_TRY(sv_entry_sign(entry, store->key));
     sv_buffer bytes = {0};
     sv_status status = sv_entry_encode(entry, &bytes);
     if (status == SV_OK)
-        status = sv_twins_write(store, sv_log_name(entry->sequence).text, sv_buffer_view(&bytes),
-                                SV_PUT_CLAIM);
+        status =
+            sv_twins_write(store, sv_log_name(entry->sequence).text, sv_buffer_view(&bytes), mode);
     sv_buffer_free(&bytes);
     return status;
 }
@@ -174,7 +184,7 @@ sv_status sv_log_begin(sv_store *store, sv_entry *head) {
     sv_status status = read_head(store, NULL, head, &exists, &bytes);
     if (status == SV_OK && !exists) {
         sv_entry first = {.kind = SV_ENTRY_CREATE, .time_ms = sv_wall_clock_ms()};
-        status = claim(store, &first);
+        status = sv_log_write(store, &first, SV_PUT_CLAIM);
         if (status == SV_OK || status == SV_ERR_EXISTS)
             status = read_entry(store, 0, NULL, head, &bytes);
         else
@@ -204,7 +214,7 @@ sv_status sv_log_append(sv_store *store, sv_compose_fn compose, void *context, s
             status = compose(context, &head, entry);
         sv_entry_free(&head);
         SV_TRY(status);
-        status = claim(store, entry);
+        status = sv_log_write(store, entry, SV_PUT_CLAIM);
         if (status != SV_ERR_EXISTS)
             return status;
     }

@@ -17,6 +17,9 @@ sv_status sv_log_read_head(sv_store *store, const sv_watcher *watcher, sv_entry 
 /* The same, but creates the store if need be. */
 sv_status sv_log_begin(sv_store *store, sv_entry *head);
 
+/* Signs the entry if the handle has a key, and writes both copies. */
+sv_status sv_log_write(sv_store *store, sv_entry *entry, sv_put_mode mode);
+
 /* Completes `entry`, which follows `head` and starts with its `latest`, `epoch` and `standing`.
  * It runs again, on a new head, whenever another writer was quicker. */
 typedef sv_status (*sv_compose_fn)(void *context, const sv_entry *head, sv_entry *entry);

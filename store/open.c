@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include "store/collect/collect.h"
+#include "store/parity/layer.h"
 #include "store/pin.h"
 #include "store/save/pending.h"
+#include "store/signature.h"
 #include "store/workspace.h"
 
 enum { DEFAULT_MOST_THREADS = 16 };
@@ -33,7 +35,10 @@ static sv_status take_options(sv_store *store, const sv_options *options) {
                        SV_MOST_THREADS);
     if (store->options.threads == 0)
         store->options.threads = default_threads();
-    return SV_OK;
+    const char *key = store->options.signing_key;
+    store->options.signing_key = NULL;
+    key = key ? key : getenv("STEPVAULT_SIGNING_KEY");
+    return key && *key ? sv_private_key_read(key, &store->key) : SV_OK;
 }
 
 static sv_status look_at_log(sv_store *store) {
@@ -60,6 +65,7 @@ static void store_free(sv_store *store) {
     if (store->backend)
         store->backend->free(store->backend);
     (void)pthread_mutex_destroy(&store->lock);
+    sv_signing_key_free(store->key);
     free(store->damaged_packs.items);
     free(store->location);
     free(store);
@@ -79,6 +85,8 @@ sv_status sv_store_open(const char *location, const sv_options *options, sv_stor
     if (status == SV_OK)
         status = sv_backend_open(location, store->options.engine, &store->backend);
     store->options.engine = NULL;
+    if (status == SV_OK)
+        status = sv_parity_layer_add(store);
     if (status == SV_OK)
         status = look_at_log(store);
     if (status == SV_OK)

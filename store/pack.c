@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "format/text.h"
+#include "store/parity/layer.h"
 
 #define MOST_PACK_BYTES (UINT64_C(4) << 30)
 
@@ -16,7 +17,17 @@ static sv_file_name name_in(const char *folder, const sv_nonce *pack, const char
 }
 
 sv_file_name sv_pack_name(const sv_nonce *pack) {
-    return name_in("packs", pack, ".pack");
+    return sv_pack_file_name(pack, SV_PACK_SUFFIX);
+}
+
+sv_file_name sv_pack_file_name(const sv_nonce *pack, const char *suffix) {
+    return name_in("packs", pack, suffix);
+}
+
+bool sv_pack_name_parse(const char *name, sv_nonce *pack) {
+    const char *inside = strchr(name, '/');
+    return inside && sv_hex_decode(inside + 1, pack->bytes, sizeof pack->bytes) &&
+           strcmp(name, sv_pack_name(pack).text) == 0;
 }
 
 static bool is_remembered(const sv_store *store, const sv_nonce *pack) {
@@ -42,12 +53,24 @@ static sv_status remember(sv_store *store, const sv_nonce *pack) {
 }
 
 void sv_pack_mark_damaged(sv_store *store, const sv_nonce *pack) {
-    if (sv_pack_is_marked(store, pack))
+    if (store->dry_run_count > 0 || sv_pack_is_marked(store, pack))
         return;
     (void)remember(store, pack);
     sv_file_name name = name_in("damaged", pack, "");
     sv_object mark = {name.text, {(const uint8_t *)"", 0}};
     (void)store->backend->put(store->backend, &mark, 1, SV_PUT_REPLACE);
+}
+
+sv_status sv_pack_clear_mark(sv_store *store, const sv_nonce *pack) {
+    SV_TRY(store->backend->remove(store->backend, name_in("damaged", pack, "").text));
+    (void)pthread_mutex_lock(&store->lock);
+    sv_nonce *marked = store->damaged_packs.items;
+    for (size_t i = store->damaged_packs.count; i-- > 0;) {
+        if (memcmp(&marked[i], pack, sizeof *pack) == 0)
+            marked[i] = marked[--store->damaged_packs.count];
+    }
+    (void)pthread_mutex_unlock(&store->lock);
+    return SV_OK;
 }
 
 sv_status sv_packs_read_marks(sv_store *store) {
@@ -93,9 +116,9 @@ sv_status sv_pack_writer_seal(sv_pack_writer *writer, uint64_t *bytes) {
     for (size_t i = 0; i < writer->packs.count; i++) {
         sv_new_pack *pack = &writer->packs.items[i];
         SV_TRY(backend->seal(backend, pack->file, pack->size));
+        *bytes += sv_file_stored_bytes(pack->file, pack->size);
         backend->close(backend, pack->file);
         pack->file = NULL;
-        *bytes += pack->size;
     }
     return SV_OK;
 }

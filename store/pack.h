@@ -4,12 +4,18 @@
 
 #include "store/twins.h"
 
+#define SV_PACK_SUFFIX ".pack"
+
 sv_file_name sv_pack_name(const sv_nonce *pack);
+bool sv_pack_name_parse(const char *name, sv_nonce *pack);
+/* The name of a file that belongs to the pack. */
+sv_file_name sv_pack_file_name(const sv_nonce *pack, const char *suffix);
 
 /* Tells later saves, in this process and if the store is writable in others, not to reuse it. */
 void sv_pack_mark_damaged(sv_store *store, const sv_nonce *pack);
 /* Learns the marks that other processes left. */
 sv_status sv_packs_read_marks(sv_store *store);
+sv_status sv_pack_clear_mark(sv_store *store, const sv_nonce *pack);
 bool sv_pack_is_marked(sv_store *store, const sv_nonce *pack);
 
 typedef struct sv_new_pack {

@@ -18,19 +18,12 @@ static sv_status look_for(sv_store *store, sv_places_mode mode, sv_holder *holde
     sv_backend *backend = store->backend;
     sv_file_name name = sv_pack_name(&holder->map.holder);
     sv_file_info info = {0};
-    sv_status status = mode == SV_PLACES_OPEN ? backend->open(backend, name.text, &holder->file)
-                                              : backend->stat(backend, name.text, &info);
+    bool opens = mode == SV_PLACES_OPEN || mode == SV_PLACES_OPEN_ALL;
+    sv_status status = opens ? backend->open(backend, name.text, &holder->file)
+                             : backend->stat(backend, name.text, &info);
     holder->exists = status == SV_OK;
     holder->size = info.size;
-    return status == SV_ERR_NOT_FOUND || status == SV_ERR_CORRUPT ? SV_OK : status;
-}
-
-static sv_status map_exists(sv_store *store, const char *name, bool *exists) {
-    sv_file_info info;
-    sv_status status = store->backend->stat(store->backend, name, &info);
-    if (status == SV_ERR_NOT_FOUND)
-        status = store->backend->stat(store->backend, sv_twin_name(name).text, &info);
-    *exists = status != SV_ERR_NOT_FOUND;
+    holder->spare_count = info.spare_count;
     return status == SV_ERR_NOT_FOUND || status == SV_ERR_CORRUPT ? SV_OK : status;
 }
 
@@ -64,11 +57,11 @@ sv_status sv_places_read(sv_store *store, const sv_nonce *pack, sv_places_mode m
     SV_TRY(SV_PUSH(places, (sv_holder){.map = {.pack = *pack, .holder = *pack}}));
     for (;;) {
         SV_TRY(look_for(store, mode, &places->items[places->count - 1]));
-        if (places->items[0].exists && mode != SV_PLACES_ALL)
+        if (places->items[0].exists && mode != SV_PLACES_ALL && mode != SV_PLACES_OPEN_ALL)
             return SV_OK;
         sv_file_name name = sv_map_name(pack, places->count - 1);
         bool exists;
-        SV_TRY(map_exists(store, name.text, &exists));
+        SV_TRY(sv_twins_exist(store, name.text, &exists));
         if (!exists)
             return SV_OK;
         SV_TRY(read_map(store, name.text, watcher, places));
@@ -100,6 +93,16 @@ bool sv_places_are_stale(sv_store *store, const sv_places *places) {
     }
     (void)sv_failure_raise(&cause);
     return stale;
+}
+
+bool sv_places_have_more(sv_store *store, const sv_places *places) {
+    sv_failure cause = {0};
+    sv_failure_keep(&cause, SV_ERR_IO);
+    sv_file_name next = sv_map_name(&places->items[0].map.pack, places->count - 1);
+    bool exists;
+    bool more = sv_twins_exist(store, next.text, &exists) == SV_OK && exists;
+    (void)sv_failure_raise(&cause);
+    return more;
 }
 
 void sv_places_free(sv_store *store, sv_places *places) {

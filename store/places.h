@@ -13,17 +13,19 @@
 typedef struct sv_holder {
     sv_map map; /* the pack itself has only the names, which are the same */
     bool exists;
-    uint64_t size; /* unless it was opened */
-    sv_file *file; /* if it was opened */
+    uint64_t size;        /* unless it was opened */
+    uint32_t spare_count; /* likewise */
+    sv_file *file;        /* if it was opened */
 } sv_holder;
 
 /* The pack itself, then the holder of map 0, of map 1 and so on. All zeros is empty. */
 typedef SV_ARRAY(sv_holder) sv_places;
 
 typedef enum sv_places_mode {
-    SV_PLACES_OPEN, /* opens the files; reads maps only if the pack itself is not there */
-    SV_PLACES_STAT, /* the same, with sizes instead of open files */
-    SV_PLACES_ALL   /* with sizes, and always with the maps */
+    SV_PLACES_OPEN,    /* opens the files; reads maps only if the pack itself is not there */
+    SV_PLACES_STAT,    /* the same, with sizes instead of open files */
+    SV_PLACES_ALL,     /* with sizes, and always with the maps */
+    SV_PLACES_OPEN_ALL /* a repair may have left a damaged pack beside its mended chunks */
 } sv_places_mode;
 
 sv_file_name sv_map_name(const sv_nonce *pack, size_t number);
@@ -37,6 +39,8 @@ const sv_holder *sv_places_find(const sv_places *places, const sv_chunk_ref *chu
                                 uint64_t *offset);
 /* Whether a file that was opened has been removed since. Keeps the thread's error message. */
 bool sv_places_are_stale(sv_store *store, const sv_places *places);
+/* Whether there is a map that was not read. Keeps the thread's error message. */
+bool sv_places_have_more(sv_store *store, const sv_places *places);
 /* Leaves it empty. */
 void sv_places_free(sv_store *store, sv_places *places);
 

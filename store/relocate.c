@@ -103,6 +103,9 @@ static sv_status fill(filling *f, window *w) {
         relocator->done_bytes += chunk->record_bytes;
     }
     sv_fetch_sink sink = {.deliver = keep_record, .damaged = fail_damaged, .context = w};
+    if (relocator->fetch)
+        return relocator->fetch(relocator->fetch_context, f->fetches.items, f->fetches.count,
+                                &sink);
     return sv_fetch_records(relocator->from, f->fetches.items, f->fetches.count, &sink);
 }
 

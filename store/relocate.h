@@ -3,6 +3,7 @@
 #define SV_STORE_RELOCATE_H
 
 #include "store/checkpoint.h"
+#include "store/fetch.h"
 
 /* Adds the chunks that the checkpoint's pieces use, and sorts as sv_chunks_sort does. */
 sv_status sv_chunks_add(sv_part *chunks, sv_checkpoint *checkpoint);
@@ -25,6 +26,9 @@ typedef struct sv_relocator {
     uint64_t done_bytes, total_bytes; /* for the progress callback of `from` */
     bool quiet;                       /* that callback is not called */
     sv_pages buffers;                 /* the owner unmaps them */
+    /* If set, takes the place of sv_fetch_records. */
+    sv_status (*fetch)(void *context, sv_fetch *fetches, size_t count, const sv_fetch_sink *sink);
+    void *fetch_context;
 } sv_relocator;
 
 /* SV_ERR_CANCELLED if the progress callback asks to stop. */

@@ -19,6 +19,15 @@ sv_file_name sv_twin_name(const char *name) {
     return twin;
 }
 
+sv_status sv_twins_exist(sv_store *store, const char *name, bool *exists) {
+    sv_file_info info;
+    sv_status status = store->backend->stat(store->backend, name, &info);
+    if (status == SV_ERR_NOT_FOUND)
+        status = store->backend->stat(store->backend, sv_twin_name(name).text, &info);
+    *exists = status != SV_ERR_NOT_FOUND;
+    return status == SV_ERR_NOT_FOUND || status == SV_ERR_CORRUPT ? SV_OK : status;
+}
+
 static sv_status read_copy(sv_store *store, const sv_twins *twins, const char *name,
                            sv_buffer *bytes) {
     sv_status status = store->backend->get(store->backend, name, twins->most_bytes, bytes);

@@ -29,6 +29,8 @@ typedef struct sv_twins {
     void *context;
 } sv_twins;
 
+/* Whether either copy is there. */
+sv_status sv_twins_exist(sv_store *store, const char *name, bool *exists);
 /* Reads a copy that passes the check. Two missing copies are damage, too. */
 sv_status sv_twins_read(sv_store *store, const sv_twins *twins, const sv_watcher *watcher,
                         sv_buffer *bytes);

@@ -31,6 +31,8 @@ typedef struct sv_options {
     const char *engine;
     uint32_t threads; /* 0 takes one for each usable CPU, up to 16 */
     bool must_exist;  /* fail if no store is there, instead of creating it at the first save */
+    /* A PEM file whose Ed25519 key signs log entries. NULL takes $STEPVAULT_SIGNING_KEY, if set. */
+    const char *signing_key;
     /* Hears what an operator must know, from any thread. NULL prints to standard error. */
     void (*warn)(void *context, const char *message);
     /* Called about ten times a second while a blocking call moves bytes, on the thread that made

@@ -18,7 +18,7 @@ try:
 except OSError as cause:
     raise ImportError(
         f"stepvault's C library does not load: {cause}\nOn Debian and Ubuntu it needs: "
-        "apt-get install libjansson4 libssl3 liblz4-1 libxxhash0 liburing2 libaio1, "
+        "apt-get install libjansson4 libssl3 liblz4-1 libxxhash0 liburing2 libaio1 libisal2, "
         "and libipsec-mb1 if it was built with that"
     ) from cause
 

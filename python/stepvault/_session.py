@@ -40,6 +40,7 @@ class Session:
         timeout_s: float = DEFAULT_TIMEOUT_S,
         engine: str | None = None,
         threads: int = 0,
+        signing_key: str | os.PathLike[str] | None = None,
     ) -> None:
         """`group` is None for this process alone."""
         self.signals = signals = Signals()
@@ -61,10 +62,9 @@ class Session:
             options.group = _group = self._group.describe(self.callbacks)
         if engine is not None:
             options.engine = _engine = ffi.from_buffer(c_text(engine, "the engine"))
-        path = os.fsencode(location)
-        if b"\0" in path:
-            raise InvalidError(f"the location {location!r} holds a NUL")
-        self._handle = new_handle("sv_store", lib.sv_store_open, path, options)
+        if signing_key is not None:
+            options.signing_key = _key = ffi.from_buffer(encode_path(signing_key))
+        self._handle = new_handle("sv_store", lib.sv_store_open, encode_path(location), options)
         self._free = weakref.finalize(self, _close, self._handle, self.callbacks, self._process)
         self._free.atexit = False
 
@@ -254,6 +254,13 @@ def collection_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def encode_path(location: str | os.PathLike[str]) -> bytes:
+    path = os.fsencode(location)
+    if b"\0" in path:
+        raise InvalidError(f"the location {location!r} holds a NUL")
+    return path
 
 
 def encode_ref(ref: Ref) -> bytes:

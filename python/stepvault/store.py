@@ -21,18 +21,20 @@ from ._stored import Stored
 from .checkpoint import Checkpoint, from_summary
 from .errors import InvalidError, MismatchError
 from .grid import Grid, whole
+from .integrity import Integrity
 from .layout import Rules, parse_rules
 from .pending import Pending
 from .recovery import Recovery
 
 
-class Store(Recovery):
+class Store(Integrity, Recovery):
     """The checkpoints of one run, in a directory that the first save creates.
 
     Every rank of `group`, which is the default process group if there is one, calls save,
     save_async, load and resume, in the same order. They succeed on all ranks or on none. With
     `distributed=False` this process works alone. `timeout` is how many seconds a rank waits for
     another that is alive. `engine` and `threads` choose the I/O engine and the number of workers.
+    `signing_key` is a PEM file whose Ed25519 key signs the log.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class Store(Recovery):
         timeout: float = DEFAULT_TIMEOUT_S,
         engine: str | None = None,
         threads: int = 0,
+        signing_key: str | os.PathLike[str] | None = None,
     ) -> None:
         if group is not None and not distributed:
             raise InvalidError("a store with distributed=False takes no group")
@@ -53,7 +56,12 @@ class Store(Recovery):
             )
         self.location = os.fspath(location)
         self._open: Callable[[dist.ProcessGroup | None], Session] = lambda ranks: Session(
-            location, ranks, timeout_s=timeout, engine=engine, threads=threads
+            location,
+            ranks,
+            timeout_s=timeout,
+            engine=engine,
+            threads=threads,
+            signing_key=signing_key,
         )
         if distributed and group is None:
             group = default_group()

@@ -5,6 +5,7 @@
 #include "format/text.h"
 #include "store/collect/run.h"
 #include "store/pack.h"
+#include "store/parity/layer.h"
 #include "store/places.h"
 
 #define TEMPORARY_PREFIX ".tmp-"
@@ -216,7 +217,10 @@ static sv_status is_leftover(const sv_collection *run, const char *name, bool *l
     size_t digits = strspn(rest + 1, "0123456789");
     if (digits > 0 && is_either_twin(rest + 1 + digits, SV_MAP_SUFFIX))
         *leftover = is_stray(run, &pack, sizeof pack, SV_LIVE_PACK);
-    return strcmp(rest, ".pack") == 0 ? is_stray_pack(run, &pack, leftover) : SV_OK;
+    /* A pack's stripes, and their list, stay and go with it. */
+    bool is_pack = strcmp(digits > 0 ? rest + 1 + digits : rest, SV_PACK_SUFFIX) == 0 ||
+                   is_either_twin(rest, SV_STRIPES_SUFFIX);
+    return is_pack ? is_stray_pack(run, &pack, leftover) : SV_OK;
 }
 
 /* A living writer's files are all newer than its pin. */

@@ -35,6 +35,7 @@ void sv_listing_free(sv_listing *listing);
 typedef struct sv_file_info {
     uint64_t size;
     int64_t modified_ms;
+    uint32_t spare_count; /* from the parity layer: how many more of its stripes may be lost */
 } sv_file_info;
 
 typedef struct sv_transfer {
@@ -45,6 +46,11 @@ typedef struct sv_transfer {
     size_t size;
     size_t done; /* set on completion; below `size` without an error only at the end of a file */
     void *owner; /* the submitter's */
+    bool bad_medium; /* set with an error that is the storage's own, such as a bad sector */
+    /* For reads through the parity layer: */
+    bool examining; /* a bad medium is no error, and leaves `done` at 0 */
+    bool doubted;   /* these bytes have failed a check */
+    bool rebuilt;   /* set if a stripe was found bad, and parity made up for it */
 } sv_transfer;
 
 /* For one thread at a time, and empty whenever it changes threads or is freed. */

@@ -71,7 +71,9 @@ static bool advance(job *work) {
     return ++work->stalls < MAX_STALLS;
 }
 
-static sv_status report(const sv_transfer *transfer, ssize_t result) {
+static sv_status report(sv_transfer *transfer, ssize_t result) {
+    transfer->bad_medium =
+        result == -EIO || result == -ENODATA || result == -EBADMSG || result == -EUCLEAN;
     if (result >= 0)
         return SV_OK;
     int number = (int)-result;
@@ -164,7 +166,9 @@ static sv_status queue_reap(sv_queue *base, sv_transfer **transfer) {
     *transfer = work->transfer;
     work->transfer = NULL;
     sv_task_push(&queue->unused, &work->request.task);
-    return report(*transfer, work->request.result);
+    sv_status status = report(*transfer, work->request.result);
+    (*transfer)->bad_medium &= !queue->failure;
+    return status;
 }
 
 static void queue_free(sv_queue *base) {

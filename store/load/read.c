@@ -143,8 +143,9 @@ sv_status sv_read_blocks(sv_checkpoint *checkpoint, const sv_blocks *blocks,
     if (status == SV_OK)
         status = plan_fetches(&r);
     if (status == SV_OK)
-        status = sv_fetch_all(checkpoint->store, r.fetches.items, r.fetches.count,
-                              &(sv_fetch_sink){deliver, fail_damaged, &r});
+        status = sv_fetch_all(
+            checkpoint->store, r.fetches.items, r.fetches.count,
+            &(sv_fetch_sink){.deliver = deliver, .damaged = fail_damaged, .context = &r});
     free(r.uses.items);
     free(r.fetches.items);
     return status;

@@ -46,7 +46,7 @@ static sv_status bucket_stat(sv_backend *backend, const char *name, sv_file_info
     SV_TRY(sv_s3_examine(client_of(backend), name, &reply));
     /* An object of unknown age must not look old enough to collect. */
     int64_t modified_s = reply.modified_s < 0 ? time(NULL) : reply.modified_s;
-    *info = (sv_file_info){(uint64_t)reply.size, modified_s * 1000};
+    *info = (sv_file_info){.size = (uint64_t)reply.size, .modified_ms = modified_s * 1000};
     return SV_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "store/fetch.h"
 #include "store/pack.h"
+#include "store/parity/layer.h"
 
 enum { RECHECK_ALL_BYTES = 64 << 20, RECHECK_PERIOD = 8 };
 
@@ -23,7 +24,8 @@ static sv_status is_usable(sv_dedup *dedup, const sv_chunk_ref *chunk, bool *usa
             sv_places_free(dedup->store, places);
     }
     uint64_t offset;
-    *usable = sv_places_find(&dedup->packs.items[index], chunk, &offset);
+    const sv_holder *holder = sv_places_find(&dedup->packs.items[index], chunk, &offset);
+    *usable = holder && holder->spare_count >= sv_parity_in_force(dedup->store).spare;
     return SV_OK;
 }
 
@@ -128,7 +130,9 @@ sv_status sv_dedup_recheck(sv_dedup *dedup, uint64_t generation, bool *found_dam
         bool usable = true;
         if (known[i].inherited)
             status = is_usable(dedup, known[i].ref, &usable);
-        if (!usable) {
+        /* A pack that was read through its parity is marked, too. */
+        if (!usable ||
+            (known[i].inherited && sv_pack_is_marked(dedup->store, &known[i].ref->pack))) {
             known[i] = (sv_known_chunk){0};
             *found_damage = true;
         }

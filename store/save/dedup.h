@@ -21,8 +21,9 @@ typedef struct sv_dedup {
     bool lacks_a_part;         /* of the parent, which is then not tried again for each block */
 } sv_dedup;
 
-/* Learns the parent's chunks that overlap a block, if their packs are there and not marked damaged.
- * What cannot be read is just not learned. `parent` must outlive `dedup`. */
+/* Learns the parent's chunks that overlap a block, if their packs are there, have the parity that
+ * the store asks for, and are not marked damaged. What cannot be read is just not learned. `parent`
+ * must outlive `dedup`. */
 sv_status sv_dedup_inherit(sv_dedup *dedup, sv_checkpoint *parent, const sv_tensor *tensor,
                            const sv_block *block);
 

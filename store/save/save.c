@@ -5,6 +5,7 @@
 
 #include "store/collect/collect.h"
 #include "store/commit.h"
+#include "store/parity/layer.h"
 #include "store/save/pending.h"
 #include "store/save/plan.h"
 #include "store/save/writer.h"
@@ -90,6 +91,8 @@ static sv_status decide_duties(void *context, const sv_view *requests, sv_answer
     SV_TRY(sv_commit_begin(&s->commit));
     const char *pin = sv_pin_name(s->commit.pin);
     sv_put_blob(&answer->common, pin, strlen(pin) + 1);
+    sv_parity parity = sv_parity_in_force(s->store);
+    sv_buffer_append(&answer->common, &parity, sizeof parity);
     if (s->commit.parent_root.size > 0)
         put_commit(&answer->common, &s->commit.parent, sv_buffer_view(&s->commit.parent_root));
     return SV_OK;
@@ -113,6 +116,9 @@ static sv_status write_blocks(save *s) {
     const uint8_t *duties = s->answer.own.data;
     sv_cursor in = sv_cursor_over(sv_buffer_view(&s->answer.common));
     SV_TRY(check_shared(s->store, (const char *)sv_take_blob(&in).data));
+    sv_parity parity;
+    sv_take_bytes(&in, &parity, sizeof parity);
+    sv_parity_adopt(s->store, parity);
     /* Without the parent, everything is written. */
     if (in.left > 0)
         (void)open_commit(s->store, (sv_view){in.at, in.left}, &s->parent);

@@ -193,7 +193,8 @@ static void *write_stripes(void *context) {
     sv_transfer transfers[ROUNDS], *done;
     for (size_t i = ROUNDS; i-- > 0;) {
         size_t at = (i * THREADS + self->index) * STRIPE_BYTES;
-        transfers[i] = (sv_transfer){self->file, true, self->data + at, at, STRIPE_BYTES, 0, self};
+        transfers[i] =
+            (sv_transfer){self->file, true, self->data + at, at, STRIPE_BYTES, .owner = self};
         self->results[i] = queue->submit(queue, &transfers[i]);
     }
     for (size_t i = 0; i < ROUNDS; i++) {
@@ -239,9 +240,9 @@ static void reads_stop_at_the_end_and_queues_at_their_depth(void **state) {
     assert_ok(backend->open(backend, "p", &file));
     assert_fails(backend->new_queue(backend, 0, &queue), SV_ERR_INVALID, "not 0");
     assert_ok(backend->new_queue(backend, 2, &queue));
-    sv_transfer across = {file, false, got, BLOCK, 2 * BLOCK, 99, NULL};
-    sv_transfer beyond = {file, false, got + 2 * BLOCK, (uint64_t)5 << 32, BLOCK, 99, NULL};
-    sv_transfer crooked = {file, false, got, 1, BLOCK, 0, NULL}, *first, *second;
+    sv_transfer across = {file, false, got, BLOCK, 2 * BLOCK, .done = 99};
+    sv_transfer beyond = {file, false, got + 2 * BLOCK, (uint64_t)5 << 32, BLOCK, .done = 99};
+    sv_transfer crooked = {file, false, got, 1, .size = BLOCK}, *first, *second;
     assert_fails(queue->submit(queue, &crooked), SV_ERR_INVALID, "aligned");
     assert_ok(queue->submit(queue, &across));
     assert_ok(queue->submit(queue, &beyond));

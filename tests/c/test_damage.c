@@ -95,7 +95,9 @@ static void resume_passes_over_damage_loudly(void **folder) {
     assert_ok(open_store(*folder, NULL, &heard, &store));
     char text[512];
     sv_verify_result result;
-    assert_fails(sv_verify(store, &(sv_verify_options){NULL, describe_damage, text}, &result),
+    assert_fails(sv_verify(store,
+                           &(sv_verify_options){.on_damage = describe_damage, .context = text},
+                           &result),
                  SV_ERR_CORRUPT, "1 of 3 checkpoints");
     assert_non_null(strstr(text, "step 3 weight [0:96, 0:256] "));
     assert_int_equal(result.newest_intact_step, 2);

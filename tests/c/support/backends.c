@@ -68,7 +68,7 @@ sv_status move_blocks(sv_backend *backend, sv_file *file, bool write, uint8_t *d
             continue;
         }
         sv_transfer *next = idle[idle_count - 1];
-        *next = (sv_transfer){file, write, data + at, at, padded(SV_MIN(step, size - at)), 0, NULL};
+        *next = (sv_transfer){file, write, data + at, at, .size = padded(SV_MIN(step, size - at))};
         sv_failure_keep(&failure, queue->submit(queue, next));
         idle_count -= !failure.status;
         at += step;
