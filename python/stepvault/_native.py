@@ -22,6 +22,12 @@ except OSError as cause:
         "and libipsec-mb1 if it was built with that"
     ) from cause
 
+# cffi resolves a name on first use, under a lock that it also holds while it parses a type. A
+# finalizer that the garbage collector runs at that moment would wait for it for ever.
+for _name in dir(lib):
+    if _name.endswith(("_close", "_free")):
+        getattr(lib, _name)
+
 _ERRORS: dict[int, type[errors.Error]] = {
     getattr(lib, kind.status): kind
     for kind in vars(errors).values()
