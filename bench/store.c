@@ -138,6 +138,7 @@ static void time_fio(bench *run) {
 
 static void time_buffered(bench *run) {
     settle_disk();
+    warm_free_memory(run->gpt.bytes * 3 / 2);
     double start = clock_seconds();
     FILE *file = fopen(PLAIN_FILE, "w");
     if (!file)

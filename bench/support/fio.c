@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -39,6 +40,8 @@ static double run_fio(fio_settings settings, const char *direction, uint64_t byt
     write_job(settings, direction, bytes);
     settle_disk();
     char *arguments[] = {"fio", "--output-format=json", "--output", REPORT_FILE, JOB_FILE, NULL};
+    /* Buffers in huge pages, as ours are, make far fewer segments for the disk. */
+    require(setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", 1) == 0, "set fio's environment");
     pid_t child;
     int status;
     if (posix_spawnp(&child, "fio", NULL, NULL, arguments, environ) != 0)

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "store/pages.h"
+
 #define SETTLE_US 100000
 
 static char *scratch;
@@ -84,6 +86,13 @@ void settle_disk(void) {
     int folder = open(".", O_RDONLY);
     require(folder >= 0 && syncfs(folder) == 0 && close(folder) == 0, "sync the file system");
     usleep(SETTLE_US);
+}
+
+void warm_free_memory(uint64_t bytes) {
+    sv_pages pages = {0};
+    require_ok(sv_pages_reserve(&pages, bytes));
+    memset(pages.data, 1, bytes);
+    sv_pages_unmap(&pages);
 }
 
 static uint64_t status_bytes(const char *field) {

@@ -18,6 +18,8 @@ void evict_tree(const char *path);
 uint64_t tree_bytes(const char *path);
 /* Finishes the write-back and discards that earlier work left, so the next timing has the disk. */
 void settle_disk(void);
+/* A virtual machine may hand idle memory back to its host, which slows the page cache's growth. */
+void warm_free_memory(uint64_t bytes);
 
 uint64_t resident_bytes(void);
 void reset_peak_resident(void);
