@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "format/finder.h"
 #include "store/fetch.h"
 
 /* One chunk's contribution to one block. */
@@ -18,6 +19,7 @@ typedef struct reader {
     sv_checkpoint *checkpoint;
     const sv_stored_tensor *const *sources;
     bool own_copies;
+    sv_finder finder;
     SV_ARRAY(use) uses;
     SV_ARRAY(sv_fetch) fetches;
 } reader;
@@ -73,8 +75,9 @@ static sv_status plan_block(reader *r, const sv_block *block) {
     const sv_stored_tensor *source = r->sources[block->tensor];
     sv_box box;
     sv_box_from_bounds(&box, block->ndim, block->bounds);
-    for (size_t i = 0; i < source->info.piece_count; i++) {
-        const sv_piece *piece = &source->pieces[i];
+    SV_TRY(sv_finder_find(&r->finder, source, &box));
+    for (size_t i = 0; i < r->finder.found.count; i++) {
+        const sv_piece *piece = r->finder.found.items[i];
         sv_box common;
         sv_box_from_bounds(&common, block->ndim, piece->bounds);
         if (!piece->alternate && sv_box_intersect(&common, &box, &common))
@@ -146,6 +149,7 @@ sv_status sv_read_blocks(sv_checkpoint *checkpoint, const sv_blocks *blocks,
         status = sv_fetch_all(
             checkpoint->store, r.fetches.items, r.fetches.count,
             &(sv_fetch_sink){.deliver = deliver, .damaged = fail_damaged, .context = &r});
+    sv_finder_free(&r.finder);
     free(r.uses.items);
     free(r.fetches.items);
     return status;

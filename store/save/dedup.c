@@ -48,14 +48,12 @@ sv_status sv_dedup_inherit(sv_dedup *dedup, sv_checkpoint *parent, const sv_tens
         return SV_OK;
     sv_box box;
     sv_box_from_bounds(&box, block->ndim, block->bounds);
-    for (size_t i = 0; i < stored->info.piece_count; i++) {
-        sv_box common;
-        sv_box_from_bounds(&common, block->ndim, stored->pieces[i].bounds);
+    SV_TRY(sv_finder_find(&dedup->finder, stored, &box));
+    for (size_t i = 0; i < dedup->finder.found.count; i++) {
+        const sv_piece *piece = dedup->finder.found.items[i];
         sv_piece_chunks chunks;
-        if (!sv_box_intersect(&common, &box, &common))
-            continue;
-        dedup->lacks_a_part = sv_checkpoint_chunks(parent, &stored->info.tensor, &stored->pieces[i],
-                                                   &chunks) != SV_OK;
+        dedup->lacks_a_part =
+            sv_checkpoint_chunks(parent, &stored->info.tensor, piece, &chunks) != SV_OK;
         if (dedup->lacks_a_part)
             break;
         for (uint64_t j = 0; j < chunks.cut.count; j++) {
@@ -141,6 +139,7 @@ sv_status sv_dedup_recheck(sv_dedup *dedup, uint64_t generation, bool *found_dam
 }
 
 void sv_dedup_free(sv_dedup *dedup) {
+    sv_finder_free(&dedup->finder);
     sv_table_free(&dedup->ids);
     sv_table_free(&dedup->pack_names);
     free(dedup->known.items);

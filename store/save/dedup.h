@@ -2,6 +2,7 @@
 #ifndef SV_STORE_SAVE_DEDUP_H
 #define SV_STORE_SAVE_DEDUP_H
 
+#include "format/finder.h"
 #include "store/checkpoint.h"
 #include "store/places.h"
 #include "store/state.h"
@@ -14,6 +15,7 @@ typedef struct sv_known_chunk {
 /* Start it as {.store = s}. For one thread at a time. */
 typedef struct sv_dedup {
     sv_store *store;
+    sv_finder finder;
     sv_table ids;
     SV_ARRAY(sv_known_chunk) known;
     sv_table pack_names;
