@@ -37,7 +37,7 @@ install_build_tools() {
 install_test_tools() {
     install_build_tools
     install_packages clang clang-tidy libclang-rt-dev libcmocka-dev shellcheck \
-        ca-certificates git python3-venv fish groff-base zsh fish groff-base zsh
+        ca-certificates git python3-venv fish groff-base zsh
 }
 
 # Leaves $venv with the pinned packages.

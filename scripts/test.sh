@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Installs what is missing, then runs every check. The last line counts the tests.
-# Usage: scripts/test.sh [STAGE...]    Stages: release asan tsan fuzz neon lint pytest asan_cli
+# Usage: scripts/test.sh [STAGE...]    Stages: release asan tsan fuzz neon demo lint pytest asan_cli
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$0")/setup.sh"
 cd "$root"
 
-all_stages=(release asan tsan fuzz neon lint pytest asan_cli)
+all_stages=(release asan tsan fuzz neon demo lint pytest asan_cli)
 reports=$root/build/reports
 jobs=$(nproc)
 
@@ -65,6 +65,11 @@ stage_fuzz() {
 
 stage_neon() {
     [[ $(uname -m) != x86_64 ]] || scripts/check-neon.sh
+}
+
+stage_demo() {
+    build_plain
+    timeout 600 scripts/demo.sh | sed '/^step /d'
 }
 
 stage_lint() {
