@@ -8,6 +8,15 @@
 
 enum { RECHECK_ALL_BYTES = 64 << 20, RECHECK_PERIOD = 8 };
 
+/* A failed save would leave the same parent, so one bad sector would fail every later save too. */
+static void give_up(sv_dedup *dedup) {
+    sv_error_prefix("an earlier checkpoint of %s cannot be read", dedup->store->location);
+    sv_error_append(". This save writes its chunks anew. Run: stepvault verify %s",
+                    dedup->store->location);
+    sv_warn_of_error(dedup->store);
+    dedup->given_up = true;
+}
+
 static sv_status is_usable(sv_dedup *dedup, const sv_chunk_ref *chunk, bool *usable) {
     const sv_nonce *pack = &chunk->pack;
     size_t index;
@@ -16,10 +25,10 @@ static sv_status is_usable(sv_dedup *dedup, const sv_chunk_ref *chunk, bool *usa
                         &index));
     if (index == dedup->packs.count) {
         SV_TRY(SV_PUSH(&dedup->packs, (sv_places){0}));
-        if (index == 0)
-            SV_TRY(sv_packs_read_marks(dedup->store));
+        if (index == 0 && sv_packs_read_marks(dedup->store) != SV_OK)
+            give_up(dedup);
         sv_places *places = &dedup->packs.items[index];
-        if (!sv_pack_is_marked(dedup->store, pack) &&
+        if (!dedup->given_up && !sv_pack_is_marked(dedup->store, pack) &&
             sv_places_read(dedup->store, pack, SV_PLACES_STAT, NULL, places) != SV_OK)
             sv_places_free(dedup->store, places);
     }
@@ -44,7 +53,7 @@ static sv_status learn(sv_dedup *dedup, const sv_chunk_ref *chunk, bool inherite
 sv_status sv_dedup_inherit(sv_dedup *dedup, sv_checkpoint *parent, const sv_tensor *tensor,
                            const sv_block *block) {
     const sv_stored_tensor *stored = sv_checkpoint_lookup(parent, tensor->name);
-    if (!stored || dedup->lacks_a_part || stored->info.tensor.ndim != tensor->ndim)
+    if (!stored || dedup->given_up || stored->info.tensor.ndim != tensor->ndim)
         return SV_OK;
     sv_box box;
     sv_box_from_bounds(&box, block->ndim, block->bounds);
@@ -52,10 +61,10 @@ sv_status sv_dedup_inherit(sv_dedup *dedup, sv_checkpoint *parent, const sv_tens
     for (size_t i = 0; i < dedup->finder.found.count; i++) {
         const sv_piece *piece = dedup->finder.found.items[i];
         sv_piece_chunks chunks;
-        dedup->lacks_a_part =
-            sv_checkpoint_chunks(parent, &stored->info.tensor, piece, &chunks) != SV_OK;
-        if (dedup->lacks_a_part)
+        if (sv_checkpoint_chunks(parent, &stored->info.tensor, piece, &chunks) != SV_OK) {
+            give_up(dedup);
             break;
+        }
         for (uint64_t j = 0; j < chunks.cut.count; j++) {
             const sv_chunk_ref *chunk = &chunks.refs[j];
             bool usable;
@@ -88,17 +97,6 @@ static sv_status forget_pack(void *context, const sv_fetch *fetch) {
     return SV_OK;
 }
 
-/* A failed save would leave the same parent, so one bad sector would fail every later save too. */
-static sv_status forget_all_packs(sv_dedup *dedup) {
-    sv_error_prefix("an earlier checkpoint of %s cannot be read", dedup->store->location);
-    sv_error_append(". This save writes everything anew. Run: stepvault verify %s",
-                    dedup->store->location);
-    sv_warn_of_error(dedup->store);
-    for (size_t i = 0; i < dedup->packs.count; i++)
-        sv_places_free(dedup->store, &dedup->packs.items[i]);
-    return SV_OK;
-}
-
 sv_status sv_dedup_recheck(sv_dedup *dedup, uint64_t generation, bool *found_damage) {
     sv_known_chunk *known = dedup->known.items;
     uint64_t reused_bytes = 0;
@@ -122,8 +120,12 @@ sv_status sv_dedup_recheck(sv_dedup *dedup, uint64_t generation, bool *found_dam
         status = sv_fetch_all(dedup->store, fetches.items, fetches.count,
                               &(sv_fetch_sink){.damaged = forget_pack, .context = dedup});
     free(fetches.items);
-    if (status == SV_ERR_IO)
-        status = forget_all_packs(dedup);
+    if (status == SV_ERR_IO) {
+        give_up(dedup);
+        for (size_t i = 0; i < dedup->packs.count; i++)
+            sv_places_free(dedup->store, &dedup->packs.items[i]);
+        status = SV_OK;
+    }
     for (size_t i = 0; i < dedup->known.count && status == SV_OK; i++) {
         bool usable = true;
         if (known[i].inherited)

@@ -20,7 +20,7 @@ typedef struct sv_dedup {
     SV_ARRAY(sv_known_chunk) known;
     sv_table pack_names;
     SV_ARRAY(sv_places) packs; /* empty for a pack that must not be used */
-    bool lacks_a_part;         /* of the parent, which is then not tried again for each block */
+    bool given_up;             /* on the parent, once something of it could not be read */
 } sv_dedup;
 
 /* Learns the parent's chunks that overlap a block, if their packs are there, have the parity that
