@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "recovery/directives.h"
+#include "recovery/fresh.h"
 #include "recovery/healthy.h"
 #include "store/history.h"
 #include "store/load/load.h"
@@ -86,7 +87,8 @@ static sv_status choose_next(void *context, sv_entry *commit) {
         sv_entry_free(commit);
         SV_TRY(sv_history_next(s->history, &item));
         if (!item)
-            return s->damaged_count + s->sick_count > 0 ? fail_none_left(s) : SV_OK;
+            return s->damaged_count + s->sick_count > 0 ? fail_none_left(s)
+                                                        : sv_check_fresh_start(s->store);
         sv_history_take_entry(s->history, commit);
         SV_TRY(follow_epoch(s));
         SV_TRY(examine(s, commit, &passed_over));

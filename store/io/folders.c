@@ -77,6 +77,23 @@ static bool is_shared(sv_system *system, const char *root) {
     return true;
 }
 
+/* A link to a volume that is not mounted must not pass for a store that is yet to be made. */
+static sv_status check_links(sv_system *system, const char *root) {
+    char path[PATH_MAX];
+    struct stat info;
+    folder_at(root, strlen(root), path);
+    for (; !is_top(path) && system->stat(system, path, &info) == -ENOENT; go_up(path)) {
+        int fd = system->open(system, path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
+        if (fd >= 0)
+            system->close(system, fd);
+        if (fd == -ELOOP)
+            return sv_fail(SV_ERR_NOT_FOUND,
+                           "%s is a link to something that is missing. Mount or create that first.",
+                           path);
+    }
+    return SV_OK;
+}
+
 sv_status sv_folders_init(sv_folders *folders, sv_system *system, const char *location) {
     *folders = (sv_folders){.system = system, .lock = PTHREAD_MUTEX_INITIALIZER};
     SV_TRY(make_absolute(location, folders->root));
@@ -90,6 +107,8 @@ sv_status sv_folders_init(sv_folders *folders, sv_system *system, const char *lo
                        location);
     if (result < 0 && result != -ENOENT && result != -ESTALE)
         return sv_fail_errno(-result, "cannot open %s", location);
+    if (result == -ENOENT)
+        SV_TRY(check_links(system, folders->root));
     folders->shared = is_shared(system, folders->root);
     return SV_OK;
 }

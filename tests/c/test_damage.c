@@ -144,6 +144,32 @@ static void a_ruined_store_is_never_a_fresh_start(void **folder) {
     assert_cannot_resume(*folder, SV_ERR_CORRUPT, "its log is missing");
 }
 
+static void a_log_that_lost_its_commits_is_no_fresh_start(void **folder) {
+    static warnings heard;
+    sv_store *store;
+    make_store(*folder, 1, NULL);
+    remove_files(*folder, "000000000001*");
+    /* A crash just before the first commit leaves the same files. */
+    assert_ok(open_store(*folder, NULL, &heard, &store));
+    assert_resumes(store, -1);
+    assert_non_null(strstr(heard.text, "never committed"));
+    assert_ok(sv_store_close(store));
+
+    make_store(*folder, 2, NULL);
+    remove_files(*folder, "000000000001*");
+    remove_files(*folder, "000000000002*");
+    assert_cannot_resume(*folder, SV_ERR_CORRUPT, "has lost entries");
+}
+
+static void a_link_to_nowhere_is_no_fresh_start(void **folder) {
+    char link[256], below[256];
+    (void)snprintf(link, sizeof link, "%s/runs", (char *)*folder);
+    (void)snprintf(below, sizeof below, "%s/runs/gpt", (char *)*folder);
+    assert_int_equal(symlink("unmounted/runs", link), 0);
+    assert_cannot_resume(link, SV_ERR_NOT_FOUND, "runs is a link to something that is missing");
+    assert_cannot_resume(below, SV_ERR_NOT_FOUND, "runs is a link to something that is missing");
+}
+
 static void a_newer_format_is_refused(void **folder) {
     make_store(*folder, 1, NULL);
     list_files(*folder, "000000000001*", &files);
@@ -190,15 +216,17 @@ static void a_save_never_builds_on_a_damaged_chunk(void **folder) {
 
 /* A failed save would leave the same parent, and so fail every later one too. */
 static void a_parent_that_cannot_be_read_does_not_stop_saves(void **folder) {
-    static const char *const places[] = {".pack", ".part"};
+    static const fault troubles[] = {{CALL_PREAD, ".pack", 1, FOREVER, EIO, false},
+                                     {CALL_PREAD, ".part", 1, FOREVER, EIO, false},
+                                     {CALL_OPEN, "/damaged", 1, FOREVER, EACCES, false}};
     static faults layer = {.skip_fsync = true};
     static warnings heard;
     make_store(*folder, 1, NULL);
     faults_install(&layer);
     sv_store *store;
     assert_ok(open_store(*folder, NULL, &heard, &store));
-    for (size_t i = 0; i < 2; i++) {
-        faults_arm(&layer, (fault){CALL_PREAD, places[i], 1, FOREVER, EIO, false});
+    for (size_t i = 0; i < 3; i++) {
+        faults_arm(&layer, troubles[i]);
         uint64_t before = sv_store_counters(store).written_bytes;
         assert_ok(model_save(store, NULL, 1));
         assert_true(sv_store_counters(store).written_bytes > before + sizeof(model) / 2);
@@ -240,6 +268,8 @@ int main(void) {
         scratch_test(any_flipped_or_missing_byte_is_caught),
         scratch_test(resume_passes_over_damage_loudly),
         scratch_test(a_ruined_store_is_never_a_fresh_start),
+        scratch_test(a_log_that_lost_its_commits_is_no_fresh_start),
+        scratch_test(a_link_to_nowhere_is_no_fresh_start),
         scratch_test(a_newer_format_is_refused),
         scratch_test(a_read_error_is_no_reason_to_go_back),
         scratch_test(a_save_never_builds_on_a_damaged_chunk),
