@@ -7,9 +7,9 @@
 #define COMMAND_COLUMN 14
 
 const cli_term cli_terms[] = {
-    {"STORE", "the store's directory"},
+    {"STORE", "a directory, or s3://bucket/prefix"},
     {"REF", "latest (the default), latest~N, a step number on the current line of history, "
-            "or @ and the start of an id"},
+            "a tag, or @ and the start of an id"},
     {"exit status", "0 fine, 1 failed, 2 wrong usage, 3 damage found"},
     {NULL, NULL},
 };

@@ -19,16 +19,6 @@ sv_status sv_log_change(sv_store *store, bool dry_run, sv_compose_fn compose, vo
     return status;
 }
 
-sv_status sv_standing_set(sv_entry *entry, const char *key, json_t *value) {
-    if (!value) {
-        (void)json_object_del(entry->standing, key);
-        return SV_OK;
-    }
-    if (!entry->standing)
-        entry->standing = json_object();
-    return json_object_set_new(entry->standing, key, value) == 0 ? SV_OK : sv_fail_memory();
-}
-
 sv_status sv_mover_new(sv_store *store, const sv_amendment *amendment, sv_mover **mover) {
     *mover = calloc(1, sizeof **mover);
     if (!*mover)
@@ -49,7 +39,7 @@ static sv_status set_directives(const sv_mover *m, const sv_entry *head, sv_entr
         if ((uint64_t)sv_json_number(sv_directives_of(head), "move") != m->undone)
             return sv_fail(SV_ERR_FENCED, "the history of %s was moved meanwhile. Look again.",
                            m->store->location);
-        return sv_standing_set(entry, SV_STANDING_DIRECTIVES,
+        return sv_set_standing(entry, SV_STANDING_DIRECTIVES,
                                json_incref(sv_directives_of(m->restored)));
     }
     json_t *directives;
@@ -58,7 +48,7 @@ static sv_status set_directives(const sv_mover *m, const sv_entry *head, sv_entr
         json_object_set_new(directives, "accepted", json_integer((json_int_t)entry->latest)) != 0)
         status = sv_fail_memory();
     if (status == SV_OK)
-        return sv_standing_set(entry, SV_STANDING_DIRECTIVES, directives);
+        return sv_set_standing(entry, SV_STANDING_DIRECTIVES, directives);
     json_decref(directives);
     return status;
 }

@@ -31,7 +31,5 @@ sv_status sv_mover_end(sv_mover *mover, sv_status status, sv_move **move);
 
 /* Appends the entry or, in a dry run, only composes it. */
 sv_status sv_log_change(sv_store *store, bool dry_run, sv_compose_fn compose, void *context);
-/* Takes over `value`; NULL removes the key. */
-sv_status sv_standing_set(sv_entry *entry, const char *key, json_t *value);
 
 #endif

@@ -27,7 +27,7 @@ static sv_status compose(void *context, const sv_entry *head, sv_entry *entry) {
     if (!t->options->remove)
         SV_TRY(sv_check_kept(t->store, head, t->target.sequence));
     if (!sv_tags_of(entry))
-        SV_TRY(sv_standing_set(entry, SV_STANDING_TAGS, json_object()));
+        SV_TRY(sv_set_standing(entry, SV_STANDING_TAGS, json_object()));
     json_t *tags = sv_tags_of(entry);
     json_int_t taken = sv_json_number(tags, name);
     if (t->options->remove) {

@@ -80,9 +80,9 @@ typedef enum sv_load_flags {
 } sv_load_flags;
 
 /* Collective. Fills the state's shards from the checkpoint that `ref` names: "latest" (or NULL),
- * "latest~N", a step number, or "@" and an id prefix. Names, dtypes and shapes are checked on all
- * ranks before any shard changes. Only verified bytes are written, but after SV_ERR_CORRUPT or
- * SV_ERR_IO some shards may be filled and others not. */
+ * "latest~N", a step number, a tag, or "@" and an id prefix. Names, dtypes and shapes are checked
+ * on all ranks before any shard changes. Only verified bytes are written, but after SV_ERR_CORRUPT
+ * or SV_ERR_IO some shards may be filled and others not. */
 SV_API sv_status sv_load(sv_store *store, const char *ref, sv_state *state, uint32_t flags,
                          sv_checkpoint **checkpoint);
 

@@ -1,6 +1,7 @@
 /* Matching a state with a checkpoint, and reading on one rank alone. */
 #include <inttypes.h>
 
+#include "store/kept.h"
 #include "store/load/read.h"
 
 static void list_misfit(const sv_checkpoint *checkpoint, const sv_tensor *wanted,
@@ -43,6 +44,8 @@ sv_status sv_match_state(const sv_checkpoint *checkpoint, const sv_state *state,
 }
 
 static sv_status fail_at_step(const sv_checkpoint *checkpoint, sv_status status) {
+    if (status == SV_ERR_CORRUPT)
+        status = sv_unless_removed(checkpoint->store, checkpoint->sequence, status);
     if (status != SV_OK)
         sv_error_prefix("step %" PRId64, checkpoint->summary.step);
     return status;
