@@ -221,6 +221,8 @@ class _Flattener:
     def _module(self, name: str, item: nn.Module | Parallel, label: Label, depth: int) -> None:
         module = call_user(name, module_state, item, name, self.walk.state.splits)
         self.walk.module_names.append(name)
+        if isinstance(item, nn.Module):
+            self.walk.state.modules.append(item)
         self.tree.nodes[name] = ["OrderedDict", module.names]
         labels = _with_default_role(label, "buffer"), _with_default_role(label, "weight")
         entries, add, prefix = self.walk.entries, self.walk.state.add, join(name, "")

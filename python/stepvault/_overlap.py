@@ -2,7 +2,7 @@
 
 import operator
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ._aliases import Hold, exposed
 from ._dtensor import local_of
 from ._native import CData
 from ._objects import local_optimizer
@@ -26,6 +27,8 @@ class Overlap:
 
     def __init__(self, optimizers: Optimizer | Iterable[Optimizer]) -> None:
         self._given = optimizers
+        self._owned: Collection[Tensor] = ()
+        self._hold: Hold | None = None
         self._gates: list[_Gate] = []
         self._watch: _Watch | None = None
 
@@ -41,15 +44,19 @@ class Overlap:
             owner = owned.get(local.data_ptr())
             if owner is not None and owner.shape == local.shape:
                 owned.setdefault(state.tensors[row].data_ptr(), owner)
-        state.deferrable = owned.keys() - {0}
+        state.deferrable = owned.keys() - {0, *exposed(state, owned)}
+        self._owned = owned.values()
         state.submit(handle)
         self._gates = list(map(_gate_of, optimizers))
         if state.deferred_rows:
             self._watch = _Watch(state, owned)
 
     def hold_steps(self, wait: Callable[[], None]) -> None:
-        for gate in self._gates:
-            gate[self] = wait
+        owned, self._owned = self._owned, ()
+        if owned:
+            self._hold = Hold(owned, wait)
+            for gate in self._gates:
+                gate[self] = self._hold.wait
 
     def verify(self) -> None:
         """Runs on the background thread, once the tensors are copied."""
@@ -62,6 +69,8 @@ class Overlap:
             )
 
     def release(self) -> None:
+        if self._hold:
+            self._hold.end()
         for gate in self._gates:
             gate.pop(self, None)
 

@@ -27,6 +27,7 @@ class State:
         self.loading = loading
         self.staging = Staging()
         self.splits = Splits()
+        self.modules: list[torch.nn.Module] = []
         self.cut_from: dict[int, Tensor] = {}  # by row, the local tensor that it is a part of
         self.names: list[str] = []
         self.tensors: list[Tensor] = []

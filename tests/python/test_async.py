@@ -11,6 +11,7 @@ import sys
 import threading
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from states import assert_same, train_step, trained
@@ -125,8 +126,7 @@ def test_memory_that_is_given_up_during_the_copy_is_still_saved(store):
 
 EARLY_CHANGES = {
     "in place": lambda weight, moment: weight.detach()[5].add_(1),
-    "through data": lambda weight, moment: weight.data.mul_(0.5),
-    "through numpy": lambda weight, moment: moment.numpy().fill(0),
+    "through DLPack": lambda weight, moment: np.from_dlpack(moment).fill(0),
 }
 
 
@@ -143,6 +143,59 @@ def test_a_deferred_tensor_changed_early_fails_the_save(store, held_check, chang
     with pytest.raises(stepvault.InvalidError, match=r"\.3.* changed before it was copied"):
         pending.result()
     assert [checkpoint.step for checkpoint in store.history()] == [1]
+
+
+UNCOUNTED_WRITES = {
+    "data": lambda weight: weight.data[5:6].clamp_(7, 8),
+    "data of a view": lambda weight: weight[5].data.zero_(),
+    "numpy": lambda weight: weight.detach().numpy().put(5, 7),
+    "asarray": lambda weight: np.asarray(weight.detach()).put(5, 7),
+}
+
+
+@pytest.mark.parametrize("write", UNCOUNTED_WRITES)
+def test_a_write_that_no_version_counter_sees_waits_for_the_copy(store, held_check, write):
+    state, attributes = large_training(), set(vars(torch.Tensor))
+    expected = copy.deepcopy(state["model"].state_dict())
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        with held_check():
+            store.save_async(1, state, overlap=state["optim"])
+            pool.submit(UNCOUNTED_WRITES[write], state["other"]).result(10)
+            assert torch.nn.LazyLinear(2).weight.data.numel() == 0
+            assert torch.eye(2).to_sparse().data.is_sparse
+            writing = pool.submit(UNCOUNTED_WRITES[write], state["model"][11])
+            with pytest.raises(TimeoutError):
+                writing.result(0.1)
+        writing.result()
+    assert set(vars(torch.Tensor)) == attributes
+    assert_same(store.read(path="model"), expected)
+
+
+@pytest.mark.parametrize("form", [lambda model: model, torch.nn.Module.state_dict])
+def test_only_tensors_with_an_earlier_alias_are_copied_at_once(store, held_check, form):
+    state = large_training()
+    weights, expected = state["model"], copy.deepcopy(state["model"].state_dict())
+    state["model"] = form(weights)
+    aliases = weights[10].data, weights[11].detach().numpy()
+    with held_check():
+        store.save_async(1, state, overlap=state["optim"])
+        for alias in aliases:
+            alias[:] = 0
+    assert_same(store.read(path="model"), expected)
+    with held_check():
+        pending = store.save_async(2, state, overlap=state["optim"])
+        weights[0].detach().zero_()
+    with pytest.raises(stepvault.InvalidError, match="changed before it was copied"):
+        pending.result()
+
+
+def test_an_embedding_that_rescales_its_rows_is_copied_at_once(store, held_check):
+    model = torch.nn.Sequential(torch.nn.Embedding(100, 8, max_norm=0.1))
+    expected = copy.deepcopy(model.state_dict())
+    with held_check():
+        store.save_async(1, model, overlap=torch.optim.SGD(model.parameters()))
+        model(torch.tensor([5]))
+    assert_same(store.read(), expected)
 
 
 @pytest.mark.parametrize("call", ["save", "save_async", "resume", "read", "history", "close"])
