@@ -18,6 +18,7 @@ from torch.optim import Optimizer
 from . import _exit
 from ._contents import Contents
 from ._group import Group
+from ._locations import absolute
 from ._native import Callbacks, CData, c_text, ffi, lib, new_handle, text
 from ._overlap import Overlap
 from ._signals import Signals
@@ -65,6 +66,7 @@ class Session:
         if signing_key is not None:
             options.signing_key = _key = ffi.from_buffer(encode_path(signing_key))
         self._handle = new_handle("sv_store", lib.sv_store_open, encode_path(location), options)
+        self._location = absolute(location)
         self._free = weakref.finalize(self, _close, self._handle, self.callbacks, self._process)
         self._free.atexit = False
 
@@ -140,7 +142,7 @@ class Session:
             status = lib.sv_save_async(self._handle, _c_step(step), handle, out)
             if out[0]:
                 pending = self._pending = Pending(step, out[0], guard, self.signals, (state, hooks))
-                _exit.wait_at_exit(self.wait)
+                _exit.wait_at_exit(self.wait, self._location, pending)
             self.callbacks.check(status)
         return pending
 
@@ -215,11 +217,12 @@ class Session:
         with self._lock:
             if self._in_call:
                 raise InvalidError("the store was called from inside its own save or load")
+            _exit.settle(self._location)
             while self._pending and not self._pending.done():
                 self._pending._settle(None)
             with self._blocking():
                 pending, self._pending = self._pending, None
-                _exit.waiters.discard(self.wait)
+                _exit.waiters.pop(self.wait, None)
                 self._in_call = True
                 try:
                     yield pending._take_failure() if pending else None

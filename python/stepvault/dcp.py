@@ -24,6 +24,7 @@ from ._contents import Contents
 from ._dcp_channel import Flight, channel_for, close_channels
 from ._dcp_load import Catalog, Descriptions
 from ._group import default_group
+from ._locations import absolute
 from ._session import Ref, Session
 from ._state import State
 from .checkpoint import Checkpoint
@@ -37,12 +38,12 @@ _Result = TypeVar("_Result")
 def close(location: str | os.PathLike[str]) -> None:
     """Waits for a staged save, and frees the buffers and connections that this process keeps for
     the store between saves. If several ranks have saved, all must call it."""
-    close_channels(_absolute(location))
+    close_channels(absolute(location))
 
 
 class _Storage:
     def __init__(self, location: str | os.PathLike[str], group: "dist.ProcessGroup | None") -> None:
-        self.location = _absolute(location)
+        self.location = absolute(location)
         self._given_group = group
 
     @property
@@ -50,7 +51,7 @@ class _Storage:
         return default_group() if self._given_group is None else self._given_group
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
-        if checkpoint_id is not None and _absolute(checkpoint_id) != self.location:
+        if checkpoint_id is not None and absolute(checkpoint_id) != self.location:
             raise InvalidError(
                 f"checkpoint_id={checkpoint_id!r} is not the store {self.location!r}. Leave it "
                 "out: one store holds every step, chosen by Writer's step and Reader's ref."
@@ -222,12 +223,6 @@ class Reader(_Storage, StorageReader):
     def _open(self, ref: Ref) -> Iterator[tuple[Contents, Session]]:
         with self._session(self._group, saving=False) as session, session.open(ref) as contents:
             yield contents, session
-
-
-def _absolute(location: str | os.PathLike[str]) -> str:
-    """DCP's saving process may have another working directory."""
-    text = os.fspath(location)
-    return text if "://" in text or not text else os.path.realpath(text)
 
 
 def _frozen(number: Any) -> Any:

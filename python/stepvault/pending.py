@@ -56,12 +56,13 @@ class Pending:
         self._signals.issue_warnings()
         return self._outcome
 
+    def _unseen_failure(self) -> Error | None:
+        return self._outcome if isinstance(self._outcome, Error) and not self._reported else None
+
     def _take_failure(self) -> Error | None:
-        """The error of an ended save, unless someone has seen it."""
-        if self._reported or not isinstance(self._outcome, Error):
-            return None
-        self._reported = True
-        return self._outcome
+        """Of a save that has ended."""
+        failure, self._reported = self._unseen_failure(), True
+        return failure
 
     def _settle(self, timeout: float | None) -> bool:
         """Waits in short turns, between which Python handles signals."""

@@ -21,7 +21,7 @@ import torch
 import torch.distributed as dist
 
 from ._group import Group, default_group
-from ._native import Callbacks, CData, check, ffi, lib, new_handle, text
+from ._native import Callbacks, CData, check, encode_path, ffi, lib, new_handle, text
 from ._session import DEFAULT_TIMEOUT_S
 from ._signals import logger
 from .errors import Error, InvalidError
@@ -119,9 +119,7 @@ class Watch:
         self._group = Group(group, timeout) if group is not None and group.size() > 1 else None
         if self._group:
             options.group = _group = self._group.describe(self._callbacks)
-        path = os.fsencode(store.location if isinstance(store, Store) else store)
-        if b"\0" in path:
-            raise InvalidError(f"the location {store!r} holds a NUL")
+        path = encode_path(store.location if isinstance(store, Store) else store)
         self._c = new_handle("sv_watch", lib.sv_watch_open, path, options)
         self._free = weakref.finalize(self, _close, self._c, self._callbacks, self._group)
 

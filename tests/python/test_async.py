@@ -211,6 +211,31 @@ def test_a_failure_that_nobody_asked_for_is_raised_once_at_the_next_call(store, 
         assert store.save(1, state).parent is None
 
 
+def test_a_store_made_for_one_save_is_let_go(store, tmp_path):
+    """Each holds threads, files and a copy of the state."""
+    gc.disable()
+    try:
+        other = stepvault.Store(tmp_path / "other")
+        alive = weakref.ref(other._session)
+        other.save_async(1, {"w": torch.ones(4)}).result()
+        del other
+        store.save(1, {"n": 1})
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_another_store_on_the_folder_waits_for_a_pending_save(store, held_check, monkeypatch):
+    home, name = os.path.split(store.location)
+    monkeypatch.setenv("HOME", home)
+    state = {"n": 0}
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, held_check():
+        store.save_async(1, {"n": 1})
+        resuming = pool.submit(stepvault.Store(f"~/{name}").resume, state)
+        concurrent.futures.wait([resuming], timeout=0.1)
+    assert resuming.result().step == state["n"] == 1
+
+
 def test_threads_take_turns(store):
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
         saves = list(pool.map(lambda step: store.save_async(step, {"n": step}), range(12)))
