@@ -18,6 +18,7 @@ from ._objects import Access, access_to, call_user, tagged_label
 from ._optimizers import plan_optimizer
 from ._plan import Plan
 from ._state import ORDINARY, refusal
+from ._stored import Stored
 from ._tree import join
 from .errors import InvalidError
 from .layout import Parallel, Split, module_state
@@ -203,7 +204,9 @@ class _Restorer:
 
     def _build(self, name: str, like: Any, keep: bool) -> Later | None:
         """With `keep`, what a reset has dropped stays as it is."""
+        self._builder.stored = self._view(name, like)
         later = self._builder.build(name, like if keep or not self._stored.tree_count else NOTHING)
+        self._builder.stored = self._stored
         if later is None:
             parent, _, key = name.rpartition(".")
             if keep and key in map(str, self._stored.keys(parent) or ()):
@@ -211,6 +214,21 @@ class _Restorer:
             else:
                 self._plan.missing(name)
         return later
+
+    def _view(self, name: str, like: Any) -> Stored:
+        """Pipeline stages add up to one model, but two ranks' lists do not add up to one list."""
+        stored, checkpoint = self._stored, self._plan.checkpoint
+        if not stored.is_disputed(name) or _holds_targets(like, 0):
+            return stored
+        if checkpoint.ranks == self._builder.ranks:
+            return stored.as_saved_by(self._builder.rank)
+        if any(map(stored.tensor, [name, *stored.under(name)])):
+            return stored
+        self._plan.warn(
+            f"step {checkpoint.step}: {name!r} differed between ranks when it was saved. "
+            "Taking rank 0's."
+        )
+        return stored.as_saved_by(0)
 
 
 class _InPlace:
