@@ -280,11 +280,14 @@ class _Flattener:
         known, add = self.walk.entries, self.walk.state.add
         for key, child in entries.items():
             path, label = f"{name}.{key}", _state_label(key, weight, general.per_rank)
-            if isinstance(child, Tensor) and path not in known:
+            if not isinstance(child, Tensor) or path in known:
+                self.visit(path, child, label, depth)
+            elif child.is_sparse:  # SGD's momentum of a sparse embedding
+                self.visit(path, [child._indices(), child._values()], label, depth)
+                self.tree.nodes[path] = ["sparse", 2, child.shape, child.is_coalesced()]
+            else:
                 known[path] = None
                 add(path, child, label)
-            else:
-                self.visit(path, child, label, depth)
 
 
 def _owners(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from ._state import Value
 from .errors import InvalidError
@@ -44,7 +45,7 @@ def _encode(item: Any) -> tuple[Node | None, Value | Tensor]:
         return (None, item) if usual else (["str"], data)
     if kind is bytearray:
         return ["bytearray"], bytes(item)
-    if kind in (complex, torch.dtype, torch.device):
+    if kind in (complex, torch.dtype, torch.device, TorchVersion):
         return [kind.__name__], str(item)
     if kind is range:
         return ["range"], f"{item.start}:{item.stop}:{item.step}"
@@ -94,6 +95,7 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "str": lambda data: _bytes(data).decode(errors="surrogatepass"),
     "bytes": _bytes,
     "bytearray": lambda data: bytearray(_bytes(data)),
+    "TorchVersion": TorchVersion,
     "complex": complex,
     "dtype": _TORCH_TYPES.__getitem__,
     "device": torch.device,

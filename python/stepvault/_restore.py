@@ -1,7 +1,7 @@
 """Plans the load of a checkpoint into a nested state, in place."""
 
 import functools
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
@@ -70,7 +70,7 @@ class _Restorer:
             plan.optimizers.append(functools.partial(plan_optimizer, name, item, plan, builder))
         elif access := access_to(item):
             self._object(name, access)
-        elif isinstance(item, dict) and item:
+        elif isinstance(item, dict) and item and not _is_tally(item):
             self._mapping(name, item, {key: key for key in item}, label, depth)
         elif isinstance(item, _CONTAINERS) and _holds_targets(item, depth):
             return self._sequence(name, item, label, depth)
@@ -89,6 +89,8 @@ class _Restorer:
     def _target(self, name: str, item: Any, label: Label) -> None:
         if name in self._plan.targets:
             raise refusal(name, "two entries have this name. Rename one of their keys.")
+        if nn.parameter.is_lazy(item):
+            self._plan.state.addressable(name, item)  # refuses it, before its shape is asked for
         try:
             self._plan.targets[name] = item if isinstance(item, Tensor) else _leaves.tensor_of(item)
         except InvalidError as cause:
@@ -259,6 +261,11 @@ def _holds_targets(item: Any, depth: int) -> bool:
     return isinstance(item, (Tensor, np.ndarray, Tagged, Split, Parallel, *_CONTAINERS)) or bool(
         access_to(item)
     )
+
+
+def _is_tally(item: dict[Any, Any]) -> bool:
+    """Its keys come and go as a run goes on."""
+    return type(item) in (Counter, defaultdict) and not _holds_targets(item, 0)
 
 
 def _require_plain(name: str, item: Any) -> None:

@@ -38,6 +38,9 @@ SEQUENCES: dict[str, Callable[..., Any]] = {
     "frozenset": frozenset,
     "deque": deque,
     "Size": torch.Size,
+    "sparse": lambda parts, shape, coalesced: torch.sparse_coo_tensor(
+        parts[0], parts[1], shape, is_coalesced=coalesced, check_invariants=True
+    ),
 }
 MAPPING_TYPES = frozenset({dict, OrderedDict, Counter, defaultdict})
 SEQUENCE_TYPES = frozenset({list, tuple, set, frozenset, deque, torch.Size})

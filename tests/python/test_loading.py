@@ -4,6 +4,8 @@ import copy
 import json
 import logging
 
+from collections import Counter
+
 import pytest
 import safetensors.torch
 import torch
@@ -318,3 +320,18 @@ def test_a_closed_store_says_so(store):
     store.close()
     with pytest.raises(stepvault.InvalidError, match="closed"):
         store.save(1, {"n": 1})
+
+
+def test_a_tally_takes_the_keys_that_were_saved(store):
+    saved = {"tokens": Counter(web=2, code=1), "torch": torch.__version__}
+    store.save(1, saved)
+    state = {"tokens": Counter(web=0), "torch": None}
+    store.load(state)
+    assert_same(state, saved)
+
+
+def test_a_lazy_module_is_refused_by_its_path(store):
+    store.save(1, trained(1))
+    model = torch.nn.Sequential(torch.nn.LazyLinear(11))
+    with pytest.raises(stepvault.InvalidError, match=r"'model\.0\.weight'.*Run one batch"):
+        store.load({"model": model, "optim": torch.optim.AdamW(model.parameters())})

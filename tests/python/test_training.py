@@ -55,11 +55,12 @@ def test_optimizer(store, name):
     assert_resumes(store, make, lambda state: train_step(state["model"], state["optim"]))
 
 
-def test_sparse_adam(store):
+@pytest.mark.parametrize("kind", [optim.SparseAdam, OPTIMIZERS["momentum"]])
+def test_sparse_gradients(store, kind):
     def make(seed):
         torch.manual_seed(seed)
         model = nn.Embedding(20, 4, sparse=True)
-        return {"model": model, "optim": optim.SparseAdam(model.named_parameters())}
+        return {"model": model, "optim": kind(model.named_parameters())}
 
     def advance(state):
         state["optim"].zero_grad()
