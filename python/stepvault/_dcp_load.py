@@ -1,5 +1,6 @@
 """Shows a checkpoint as DCP flattens a state, and carries out a DCP load plan."""
 
+import functools
 import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -18,8 +19,9 @@ from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
 from . import _tree
 from ._build import Builder
 from ._contents import Contents, dtype_of, shape_of
-from ._dcp_save import Path
-from ._dtypes import Label
+from ._dcp_save import Path, weight_finder, whole_tensors
+from ._dtypes import PLAIN, Label
+from ._flatten import state_role
 from ._state import State, refusal
 from ._stored import Stored
 from ._tree import join
@@ -27,6 +29,7 @@ from .errors import MismatchError
 
 # Tensors that need converting, or are on a device, pass through about this much memory at a time.
 _BATCH_BYTES = 128 << 20
+_START_AT_ZERO = ("step_count", "moment1", "moment2")
 
 
 class Entry(NamedTuple):
@@ -35,18 +38,26 @@ class Entry(NamedTuple):
     about: TensorStorageMetadata | BytesStorageMetadata
 
 
+class Implied(NamedTuple):
+    """Optimizer state that a load may ask for, and that is not stored under that name."""
+
+    source: str | None  # None for the zeros that a weight has before its first update
+    about: TensorStorageMetadata | BytesStorageMetadata
+    by_number: bool  # as in an optimizer's own state_dict, where a Store has named the weight
+
+
 class Descriptions(dict[str, Any]):
-    """DCP's state_dict_metadata. Aliases can be looked up, and are not listed."""
+    """DCP's state_dict_metadata. Implied entries can be looked up, and are not listed."""
 
     def __init__(self, catalog: "Catalog") -> None:
         super().__init__({name: entry.about for name, entry in catalog.entries.items()})
-        self._aliases = catalog.aliases
+        self._catalog = catalog
 
     def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or name in self._aliases
+        return super().__contains__(name) or name in self._catalog.implied
 
     def __missing__(self, name: str) -> Any:
-        return self[self._aliases[name]]
+        return self._catalog.implied[name].about
 
 
 class Catalog:
@@ -55,11 +66,10 @@ class Catalog:
     def __init__(self, contents: Contents, rank: int, ranks: int) -> None:
         self.summary, self._rank, self._ranks = contents.summary, rank, ranks
         self.entries: dict[str, Entry] = {}
-        # An optimizer's own state_dict numbers the parameters that a Store has named.
-        self.aliases: dict[str, str] = {}
-        self._numbers: dict[str, list[int]] = {}
-        self._optimizers: list[str] = []
+        self._numbers: dict[str, list[int]] = {}  # of the weights in each group
+        self._optimizers: dict[str, list[Any]] = {}  # those with state, and their weights' keys
         self._seen: set[str] = set()
+        self._about = functools.cache(_about)
         stored = Stored(contents)
         self._visit(stored, "", (), None)
         for name, per_rank in stored.entries().items():
@@ -68,15 +78,17 @@ class Catalog:
                 self._visit(view, name, (name,), name if per_rank else None)
         self._seen.clear()
 
+    @functools.cached_property
+    def implied(self) -> dict[str, Implied]:
+        return dict(pair for name in self._optimizers for pair in self._implied_by(name))
+
     def check(self, plan: LoadPlan) -> None:
-        for item in plan.items:
-            root = self.entries[self._stored_name(item)].rank_root
-            if root is not None and self.summary.ranks != self._ranks:
-                raise MismatchError(
-                    f"{root!r} is per-rank state of {self.summary.ranks} ranks, and this job has "
-                    f"{self._ranks}. Run on as many ranks as before; or leave it out, and set it "
-                    f"anew or divide up what Store.read(path={root!r}) gives for each old rank"
-                )
+        for root in self._roots(plan) if self.summary.ranks != self._ranks else ():
+            raise MismatchError(
+                f"{root!r} is per-rank state of {self.summary.ranks} ranks, and this job has "
+                f"{self._ranks}. Run on as many ranks as before; or leave it out, and set it "
+                f"anew or divide up what Store.read(path={root!r}) gives for each old rank"
+            )
 
     def optimizers_left_empty(self, plans: list[LoadPlan]) -> Iterator[str]:
         """Those whose settings are loaded, and whose stored state no rank has asked for."""
@@ -88,13 +100,16 @@ class Catalog:
 
     def read(self, contents: Contents, plan: LoadPlan, planner: LoadPlanner) -> None:
         stored, batch = Stored(contents), _Batch(contents, planner)
-        numbered = any(item.storage_index.fqn in self.aliases for item in plan.items)
+        unlisted = {item.storage_index.fqn for item in plan.items} - self.entries.keys()
+        numbered = any(self.implied[name].by_number for name in unlisted)
         views = {None: stored} | {root: self._view(stored, root) for root in self._roots(plan)}
         for item in plan.items:
-            name = self._stored_name(item)
+            if (name := self._stored_name(item)) is None:
+                planner.commit_tensor(item, planner.resolve_tensor(item).detach().zero_())
+                continue
             _, root, about = self.entries[name]
             if isinstance(about, TensorStorageMetadata):
-                batch.add(item, name, about, Label(per_rank=root is not None))
+                batch.add(item, name, about, PLAIN if root is None else Label(per_rank=True))
                 continue
             if numbered and name in self._numbers:
                 value = self._numbers[name]
@@ -106,11 +121,13 @@ class Catalog:
             planner.load_bytes(item, data)
         batch.flush()
 
-    def _stored_name(self, item: ReadItem) -> str:
-        return self.aliases.get(item.storage_index.fqn, item.storage_index.fqn)
+    def _stored_name(self, item: ReadItem) -> str | None:
+        name = item.storage_index.fqn
+        return name if name in self.entries else self.implied[name].source
 
     def _roots(self, plan: LoadPlan) -> set[str]:
-        roots = (self.entries[self._stored_name(item)].rank_root for item in plan.items)
+        names = map(self._stored_name, plan.items)
+        roots = {self.entries[name].rank_root for name in names if name is not None}
         return {root for root in roots if root is not None}
 
     def _view(self, stored: Stored, root: str) -> Stored:
@@ -138,31 +155,46 @@ class Catalog:
             for index in _places(stored, name):
                 self._visit(stored, join(name, index), (*path, index), root)
         elif kind in (None, "Parameter") and (info := stored.tensor(name)):
-            size = torch.Size(shape_of(info))
-            # One chunk for the whole, since the library finds the stored pieces of any box.
-            whole = ChunkStorageMetadata(torch.Size([0] * len(size)), size)
-            about = TensorStorageMetadata(TensorProperties(dtype_of(info)), size, [whole])
-            self.entries[name] = Entry(path, root, about)
+            self.entries[name] = Entry(path, root, self._about(dtype_of(info), shape_of(info)))
         elif kind or stored.has_value(name):
             self._seen.update(stored.under(name) if kind in _tree.SEQUENCES else ())
             self.entries[name] = Entry(path, root, BytesStorageMetadata())
 
     def _note_optimizer(self, stored: Stored, name: str) -> None:
-        groups, state = join(name, "param_groups"), join(name, "state")
-        if stored.under(state):
-            self._optimizers.append(name)
-        count = 0
+        groups, keys = join(name, "param_groups"), list[Any]()
         for index in _places(stored, groups) if _kind(stored, groups) == "list" else ():
-            if (listed := f"{groups}.{index}.params") not in self.entries:
+            if (listed := f"{groups}.{index}.params") in self.entries:
+                start = len(keys)
+                keys += self._value(stored, listed)
+                self._numbers[listed] = list(range(start, len(keys)))
+        if stored.under(join(name, "state")):
+            self._optimizers[name] = keys
+
+    def _implied_by(self, optimizer: str) -> Iterator[tuple[str, Implied]]:
+        state = join(optimizer, "state.")
+        fields: dict[str, dict[str, str]] = {}  # by weight's key, the names of its entries
+        for name in self.entries:
+            if name.startswith(state):
+                key, _, field = name.removeprefix(state).rpartition(".")
+                fields.setdefault(key, {})[field] = name
+        usual = next(iter(fields.values()), {})
+        weight_of = weight_finder(self.entries, join(optimizer, ""))
+        for number, key in enumerate(map(str, self._optimizers[optimizer])):
+            for field, name in fields.get(key, {}).items():
+                yield f"{state}{number}.{field}", Implied(name, self.entries[name].about, True)
+            # get_state_dict makes state for every weight, even one that has never had a gradient.
+            if key in fields or not (weight := weight_of(key)):
                 continue
-            keys = self._value(stored, listed)
-            self._numbers[listed] = list(range(count, count + len(keys)))
-            for number, key in enumerate(keys, count):
-                for field in stored.keys(join(state, key)) or ():
-                    alias, real = f"{state}.{number}.{field}", f"{state}.{key}.{field}"
-                    if real in self.entries and alias not in self.entries:
-                        self.aliases[alias] = real
-            count += len(keys)
+            for field, name in usual.items():
+                if (role := state_role(field)) in _START_AT_ZERO:
+                    about = self.entries[name if role == "step_count" else weight].about
+                    yield f"{state}{key}.{field}", Implied(None, about, False)
+
+
+def _about(dtype: torch.dtype, shape: tuple[int, ...]) -> TensorStorageMetadata:
+    # One chunk for the whole, since the library finds the stored pieces of any box.
+    whole = ChunkStorageMetadata(torch.Size([0] * len(shape)), torch.Size(shape))
+    return TensorStorageMetadata(TensorProperties(dtype), whole.sizes, [whole])
 
 
 def _kind(stored: Stored, name: str) -> str | None:
@@ -197,6 +229,8 @@ class _Batch:
 
     def __init__(self, contents: Contents, planner: LoadPlanner) -> None:
         self._contents, self._planner = contents, planner
+        self._whole = whole_tensors(planner, DefaultLoadPlanner)
+        self._one_by_one = not _allows_batches(planner)
         self._reset()
 
     def _reset(self) -> None:
@@ -206,7 +240,10 @@ class _Batch:
         self._extra_bytes = 0
 
     def add(self, item: ReadItem, name: str, about: TensorStorageMetadata, label: Label) -> None:
-        target = buffer = self._planner.resolve_tensor(item).detach()
+        target = self._whole.get(item.dest_index.fqn)
+        if target is None:
+            target = self._planner.resolve_tensor(item)
+        target = buffer = target.detach()
         if target.shape != item.lengths:
             raise refusal(
                 name, f"the planner gave a tensor of shape {list(target.shape)} unplanned"
@@ -219,9 +256,12 @@ class _Batch:
         else:
             buffer = torch.empty(target.shape, dtype=dtype, device="cpu")
             self._extra_bytes += buffer.nbytes
-        self._state.add_box(name, buffer, label, about.size, item.storage_offsets)
+        if item.lengths == about.size:
+            self._state.add(name, buffer, label)
+        else:
+            self._state.add_box(name, buffer, label, about.size, item.storage_offsets)
         self._waiting.append((item, target, buffer))
-        if self._extra_bytes > _BATCH_BYTES or not _allows_batches(self._planner):
+        if self._extra_bytes > _BATCH_BYTES or self._one_by_one:
             self.flush()
 
     def flush(self) -> None:

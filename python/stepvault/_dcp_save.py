@@ -1,23 +1,26 @@
 """Turns a DCP save plan into a State, with the names, roles and tree that a Store would give."""
 
+import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
 
 from . import _leaves, _tree
 from ._dtypes import PLAIN, Label
 from ._flatten import flatten, state_role
-from ._state import State, Value, refusal
+from ._state import ORDINARY, State, Value, refusal
 from .errors import InvalidError
 
 Path: TypeAlias = tuple[str | int, ...]  # an int is a place in a list
 
 # Stands in the tree for a tensor, or for a value that another rank writes.
 _ELSEWHERE = torch.empty(0, device="cpu")
+_WEIGHT = Label("weight")
 _MAX_SIBLINGS = 64
 _GROUPS = re.compile(r"(|.*?\.)param_groups\.")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
@@ -25,16 +28,26 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 def fill(state: State, plan: SavePlan, planner: SavePlanner) -> None:
     paths = _paths(plan)
-    labels, values = _labels(paths), {}
+    labels, values, whole = _labels(paths), {}, whole_tensors(planner, DefaultSavePlanner)
     for item in plan.items:
-        name, data = item.index.fqn, planner.resolve_data(item)
-        if isinstance(data, Tensor):
+        name = item.index.fqn
+        if name in whole:
+            state.add(name, whole[name], labels.get(name, PLAIN))
+        elif isinstance(data := planner.resolve_data(item), Tensor):
             _add_part(state, item, data, labels.get(name, PLAIN))
         else:
             values[name] = _unpickle(name, data)
     flatten(_nest(paths, values), _Labeller(state, labels))
     for name, value in values.items():
         _require_plain(name, value)
+
+
+def whole_tensors(planner: Any, default: type) -> dict[str, Tensor]:
+    """Those that DCP's own planner would hand over as they are. Asking it for one takes longer
+    than storing a small tensor does."""
+    if type(planner) is not default or any(map(callable, vars(planner).values())):
+        return {}
+    return {name: item for name, item in planner.state_dict.items() if type(item) in ORDINARY}
 
 
 class _Labeller(State):
@@ -106,20 +119,21 @@ def _paths(plan: SavePlan) -> dict[str, Path]:
 def _labels(names: Collection[str]) -> dict[str, Label]:
     """An optimizer shows as `param_groups` beside `state.PARAMETER.KEY`."""
     labels = {}
-    for prefix in {found[1] for name in names if (found := _GROUPS.match(name))}:
-        weight_of = _weight_finder(names, prefix)
+    for prefix in {found[1] for name in names if "param_groups." in name and (found := _GROUPS.match(name))}:
+        weight_of = functools.cache(weight_finder(names, prefix))
+        groups, states = f"{prefix}param_groups.", f"{prefix}state."
         for name in names:
-            if name.startswith(f"{prefix}param_groups."):
+            if name.startswith(groups):
                 labels[name] = Label("optimizer")
-            elif name.startswith(f"{prefix}state."):
-                parameter, _, key = name.removeprefix(f"{prefix}state.").rpartition(".")
+            elif name.startswith(states):
+                parameter, _, key = name.removeprefix(states).rpartition(".")
                 labels[name] = Label(state_role(key), weight := weight_of(parameter))
                 if weight:
-                    labels[weight] = Label("weight")
+                    labels[weight] = _WEIGHT
     return labels
 
 
-def _weight_finder(names: Collection[str], optimizer: str) -> Callable[[str], str | None]:
+def weight_finder(names: Collection[str], optimizer: str) -> Callable[[str], str | None]:
     """Looks for a parameter in the entries beside the optimizer."""
     parent = optimizer[: optimizer.rfind(".", 0, -1) + 1]
     inside = (name.removeprefix(parent) for name in names if name.startswith(parent))
@@ -145,7 +159,7 @@ def _nest(paths: Mapping[str, Path], values: Mapping[str, Any]) -> Any:
     for name, path in paths.items():
         branch = root
         for key in path[:-1]:
-            branch = branch.setdefault(key, _Branch())
+            branch = branch.get(key) or branch.setdefault(key, _Branch())
         branch[path[-1]] = values.get(name, _ELSEWHERE)
     return _containers(root)
 

@@ -25,7 +25,7 @@ from ._dcp_channel import Flight, channel_for, close_channels
 from ._dcp_load import Catalog, Descriptions
 from ._group import default_group
 from ._locations import absolute
-from ._session import Ref, Session
+from ._session import Ref, Session, collection_paused
 from ._state import State
 from .checkpoint import Checkpoint
 from .errors import Error, InvalidError, MismatchError, StoreWarning
@@ -222,7 +222,8 @@ class Reader(_Storage, StorageReader):
     @contextlib.contextmanager
     def _open(self, ref: Ref) -> Iterator[tuple[Contents, Session]]:
         with self._session(self._group, saving=False) as session, session.open(ref) as contents:
-            yield contents, session
+            with collection_paused():
+                yield contents, session
 
 
 def _frozen(number: Any) -> Any:

@@ -151,6 +151,19 @@ def test_reader_resumes_what_a_store_saved(path):
     assert_same(numbered.train(4), expected)
 
 
+def test_reader_resumes_a_weight_that_was_never_updated(path):
+    saved, job = Job(0), Job(1)
+    saved.model[0].requires_grad_(False)
+    saved.train(2)
+    stepvault.Store(path).save(2, saved.objects())
+    dcp.load(state := job.named(), storage_reader=Reader(path))
+    set_state_dict(
+        job.model, job.optim, model_state_dict=state["model"], optim_state_dict=state["optim"]
+    )
+    saved.model[0].requires_grad_(True)
+    assert_same(job.train(3), saved.train(3))
+
+
 def test_optimizer_that_dcp_would_leave_empty_is_reported(path):
     dcp.save(Job(0, steps=1).objects(), storage_writer=Writer(path, step=1))
     with pytest.warns(stepvault.StoreWarning, match="state for the optimizer 'optim'"):
