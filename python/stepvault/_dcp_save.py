@@ -119,7 +119,9 @@ def _paths(plan: SavePlan) -> dict[str, Path]:
 def _labels(names: Collection[str]) -> dict[str, Label]:
     """An optimizer shows as `param_groups` beside `state.PARAMETER.KEY`."""
     labels = {}
-    for prefix in {found[1] for name in names if "param_groups." in name and (found := _GROUPS.match(name))}:
+    for prefix in {
+        found[1] for name in names if "param_groups." in name and (found := _GROUPS.match(name))
+    }:
         weight_of = functools.cache(weight_finder(names, prefix))
         groups, states = f"{prefix}param_groups.", f"{prefix}state."
         for name in names:

@@ -18,7 +18,6 @@ from ._objects import Access, access_to, call_user, tagged_label
 from ._optimizers import plan_optimizer
 from ._plan import Plan
 from ._state import ORDINARY, refusal
-from ._stored import Stored
 from ._tree import join
 from .errors import InvalidError
 from .layout import Parallel, Split, module_state
@@ -206,9 +205,8 @@ class _Restorer:
 
     def _build(self, name: str, like: Any, keep: bool) -> Later | None:
         """With `keep`, what a reset has dropped stays as it is."""
-        self._builder.stored = self._view(name, like)
+        self._refuse_ragged(name)
         later = self._builder.build(name, like if keep or not self._stored.tree_count else NOTHING)
-        self._builder.stored = self._stored
         if later is None:
             parent, _, key = name.rpartition(".")
             if keep and key in map(str, self._stored.keys(parent) or ()):
@@ -217,20 +215,15 @@ class _Restorer:
                 self._plan.missing(name)
         return later
 
-    def _view(self, name: str, like: Any) -> Stored:
-        """Pipeline stages add up to one model, but two ranks' lists do not add up to one list."""
-        stored, checkpoint = self._stored, self._plan.checkpoint
-        if not stored.is_disputed(name) or _holds_targets(like, 0):
-            return stored
-        if checkpoint.ranks == self._builder.ranks:
-            return stored.as_saved_by(self._builder.rank)
-        if any(map(stored.tensor, [name, *stored.under(name)])):
-            return stored
-        self._plan.warn(
-            f"step {checkpoint.step}: {name!r} differed between ranks when it was saved. "
-            "Taking rank 0's."
-        )
-        return stored.as_saved_by(0)
+    def _refuse_ragged(self, name: str) -> None:
+        """Pipeline stages add up to one model, but two ranks' values do not add up to one list."""
+        for path in self._stored.ragged:
+            inside = f"{path}.".startswith(join(name, ""))
+            if inside and not any(map(self._stored.tensor, self._stored.under(path))):
+                self._plan.problems.append(
+                    f"{path!r} had another length on some ranks, and was not PerRank(...). "
+                    "Leave it out and pass partial=True, and wrap it for later saves"
+                )
 
 
 class _InPlace:

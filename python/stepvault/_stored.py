@@ -17,14 +17,14 @@ from ._tree import MAPPINGS, TREE, Tree, join, malformed
 class Stored:
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
-        self._trees = [c[0] for name, c in contents.values.items() if name.startswith(f"{TREE}.")]
-        tree, self.tree_count = Tree(), len(self._trees)
-        for info in self._trees:
-            tree.merge(decode_value(info.value))
-        self._disputed = sorted(f"{name}." for name in tree.disputed)
-        self._saved_by: dict[int, Tree] = {}
+        tree, self.tree_count = Tree(), 0
+        for name, copies in contents.values.items():
+            if name.startswith(f"{TREE}."):
+                tree.merge(decode_value(copies[0].value))
+                self.tree_count += 1
         self.nodes: Mapping[str, Node] = tree.nodes
         self.per_rank = set(tree.per_rank)
+        self.ragged = tree.ragged
         self._inline: dict[str, Value] = {}
         self._rank: int | None = None
         self._listing = _Listing(contents)
@@ -40,22 +40,6 @@ class Stored:
                 raise malformed(f"{join(name, TREE)!r} is not bytes")
             tree.merge(data.numpy().tobytes())
         view.nodes, view._inline = ChainMap(tree.nodes, self.nodes), tree.values  # type: ignore[arg-type]
-        return view
-
-    def is_disputed(self, name: str) -> bool:
-        """Whether a container at or under `name` had other keys or another length on some rank."""
-        at = bisect.bisect_left(self._disputed, f"{name}.")
-        return self._rank is None and "".join(self._disputed[at : at + 1]).startswith(f"{name}.")
-
-    def as_saved_by(self, rank: int) -> "Stored":
-        """The view in which containers hold what they did on one rank, and not on all together."""
-        if rank not in self._saved_by:
-            self._saved_by[rank] = tree = Tree()
-            for info in self._trees:
-                if _holds(info, rank):
-                    tree.merge(decode_value(info.value))
-        view = copy.copy(self)
-        view.nodes = ChainMap(self._saved_by[rank].nodes, self.nodes)  # type: ignore[arg-type]
         return view
 
     def tensor(self, name: str) -> CData | None:
@@ -75,7 +59,7 @@ class Stored:
 
     def _rank_value(self, name: str) -> CData | None:
         for info in self.contents.values.get(name, ()):
-            if _holds(info, self._rank):
+            if not info.holder_count or self._rank in ffi.unpack(info.holders, info.holder_count):
                 return info.value
         return None
 
@@ -100,10 +84,6 @@ class Stored:
         if not name:
             return names
         return names[bisect.bisect(names, f"{name}.") : bisect.bisect_left(names, f"{name}/")]
-
-
-def _holds(info: CData, rank: int | None) -> bool:
-    return not info.holder_count or rank in ffi.unpack(info.holders, info.holder_count)
 
 
 class _Listing:

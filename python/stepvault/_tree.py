@@ -53,8 +53,8 @@ class Tree:
     per_rank: list[str] = field(default_factory=list)
     # Such a tree holds its values itself, to keep them out of the manifest that all ranks read.
     values: dict[str, Value] = field(default_factory=dict)
-    # The containers that the merged trees do not agree on.
-    disputed: set[str] = field(default_factory=set)
+    # The sequences whose length the merged trees do not agree on.
+    ragged: set[str] = field(default_factory=set)
 
     def encode(self) -> bytes:
         document = [_VERSION, self.nodes, self.per_rank, self.values]
@@ -67,10 +67,9 @@ class Tree:
         self.values.update(values)
         for name, node in nodes.items():
             known = self.nodes.setdefault(name, node)
-            if known == node:
-                continue
-            self.disputed.add(name)
-            if known[0] != node[0]:
+            if known != node and (node[0] in SEQUENCES or known[0] in SEQUENCES):
+                self.ragged.add(name)
+            if known is node or known[0] != node[0]:
                 continue
             if node[0] in SEQUENCES:
                 known[1] = max(known[1], node[1])

@@ -221,9 +221,12 @@ class Reader(_Storage, StorageReader):
 
     @contextlib.contextmanager
     def _open(self, ref: Ref) -> Iterator[tuple[Contents, Session]]:
-        with self._session(self._group, saving=False) as session, session.open(ref) as contents:
-            with collection_paused():
-                yield contents, session
+        with (
+            self._session(self._group, saving=False) as session,
+            session.open(ref) as contents,
+            collection_paused(),
+        ):
+            yield contents, session
 
 
 def _frozen(number: Any) -> Any:

@@ -12,7 +12,6 @@ import traceback
 import warnings
 from pathlib import Path
 from threading import Event
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -184,24 +183,11 @@ def sharded_weight_changed_early(folder):
         pending.result()
 
 
-def containers_that_differ(folder):
-    def saved_by(rank):
-        sampler = SimpleNamespace(state={"left": list(range(rank))})
-        sampler.state_dict = lambda: sampler.state
-        sampler.load_state_dict = sampler.state.update
-        return {"seen": [rank] * 3 * rank**3, "by": {rank: 1}, "sampler": sampler}
-
-    store, want = stepvault.Store(folder / "containers"), saved_by(dist.get_rank())
-    store.save(1, want)
-    state = saved_by(2) | {"by": {}}
-    store.load(state)
-    assert (state["seen"], state["by"]) == (want["seen"], want["by"])
-    assert state["sampler"].state == want["sampler"].state
-
-    state = {"by": {}}
-    with pytest.warns(stepvault.StoreWarning, match="'by' differed between ranks.*rank 0's"):
-        stepvault.Store(folder / "containers", distributed=False).load(state, partial=True)
-    assert state == {"by": {0: 1}}
+def ragged_list(folder):
+    store = stepvault.Store(folder / "ragged")
+    store.save(1, {"data": {"left": list(range(dist.get_rank()))}})
+    with pytest.raises(stepvault.MismatchError, match=r"'data\.left' had another length.*PerRank"):
+        store.load({"data": {}})
 
 
 def replicas(folder):

@@ -152,7 +152,7 @@ def test_reader_resumes_what_a_store_saved(path):
 
 
 def test_reader_resumes_a_weight_that_was_never_updated(path):
-    saved, job = Job(0), Job(1)
+    saved, job = Job(0), Job(0)
     saved.model[0].requires_grad_(False)
     saved.train(2)
     stepvault.Store(path).save(2, saved.objects())

@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-
 from collections import Counter
 
 import pytest

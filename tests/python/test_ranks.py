@@ -8,7 +8,7 @@ import stepvault
 LAUNCHES = {
     4: "save_layouts load_layouts placements replicas per_rank pipeline refusal_on_one_rank "
     "zero_redundancy own_shard_only sharded_weight_changed_early "
-    "containers_that_differ failure_seen_by_one_rank subgroups late_rank dead_rank",
+    "ragged_list failure_seen_by_one_rank subgroups late_rank dead_rank",
     3: "load_resized per_rank_resized exit_after_destroy",
 }
 
