@@ -2,7 +2,14 @@
 
 import os
 
-from ._native import encode_path
+from .errors import InvalidError
+
+
+def encode_path(location: str | os.PathLike[str]) -> bytes:
+    path = os.fsencode(location)
+    if b"\0" in path:
+        raise InvalidError(f"the location {location!r} holds a NUL")
+    return os.path.expanduser(path)
 
 
 def absolute(location: str | os.PathLike[str]) -> str:

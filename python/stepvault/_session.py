@@ -18,7 +18,7 @@ from torch.optim import Optimizer
 from . import _exit
 from ._contents import Contents
 from ._group import Group
-from ._locations import absolute
+from ._locations import absolute, encode_path
 from ._native import Callbacks, CData, c_text, ffi, lib, new_handle, text
 from ._overlap import Overlap
 from ._signals import Signals
@@ -257,13 +257,6 @@ def collection_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def encode_path(location: str | os.PathLike[str]) -> bytes:
-    path = os.fsencode(location)
-    if b"\0" in path:
-        raise InvalidError(f"the location {location!r} holds a NUL")
-    return path
 
 
 def encode_ref(ref: Ref) -> bytes:

@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from ._locations import encode_path
 from ._native import Callbacks, CData, c_text, check, ffi, lib, new_handle, text
-from ._session import Ref, Session, encode_path, encode_ref
+from ._session import Ref, Session, encode_ref
 from .errors import CorruptionError, InvalidError
 
 Path: TypeAlias = str | os.PathLike[str]

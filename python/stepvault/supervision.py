@@ -21,7 +21,8 @@ import torch
 import torch.distributed as dist
 
 from ._group import Group, default_group
-from ._native import Callbacks, CData, check, encode_path, ffi, lib, new_handle, text
+from ._locations import encode_path
+from ._native import Callbacks, CData, check, ffi, lib, new_handle, text
 from ._session import DEFAULT_TIMEOUT_S
 from ._signals import logger
 from .errors import Error, InvalidError
