@@ -14,7 +14,8 @@ CData: TypeAlias = Any
 ffi: Any = cffi.FFI()
 ffi.cdef(built("declarations.h").read_text(encoding="utf-8"))
 try:
-    lib: Any = ffi.dlopen(str(built("lib/libstepvault.so.0")))
+    # cffi closes it as Python shuts down, when an open store still has a thread running its code.
+    lib: Any = ffi.dlopen(str(built("lib/libstepvault.so.0")), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
 except OSError as cause:
     raise ImportError(
         f"stepvault's C library does not load: {cause}\nOn Debian and Ubuntu it needs: "

@@ -310,6 +310,17 @@ def test_a_failure_at_exit_is_reported_and_sets_the_status(run, tmp_path):
     assert done.stdout.splitlines() == ["child 1", "other handlers ran"]
 
 
+CLOSED = """
+from stepvault._native import ffi, lib
+ffi.dlclose(lib)
+print(open("/proc/self/maps").read())
+"""
+
+
+def test_the_library_stays_mapped_for_its_threads_while_python_shuts_down(run):
+    assert "libstepvault.so" in run(sys.executable, "-c", CLOSED).stdout
+
+
 INTERRUPTED = """
 import sys, torch, stepvault
 store = stepvault.Store(sys.argv[1])
