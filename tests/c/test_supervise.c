@@ -188,9 +188,12 @@ static sv_verdict step_alone(sv_watch *watch, int64_t step, double loss) {
     return verdict;
 }
 
-static void test_signals_stop_the_job_but_still_kill_its_workers(void **state) {
+static void test_a_forked_worker_still_dies_of_sigterm(void **state) {
+#ifdef __SANITIZE_THREAD__
+    print_message("ThreadSanitizer does not support the child of a process with threads\n");
+    skip();
+#endif
     sv_watch *watch;
-    struct sigaction after;
     int status;
     assert_ok(sv_watch_open(*state, NULL, &watch));
     pid_t worker = fork();
@@ -198,6 +201,14 @@ static void test_signals_stop_the_job_but_still_kill_its_workers(void **state) {
         _exit(raise(SIGTERM));
     assert_int_equal(waitpid(worker, &status, 0), worker);
     assert_true(WIFSIGNALED(status));
+    assert_false(step_alone(watch, 1, 2).stop);
+    sv_watch_close(watch);
+}
+
+static void test_a_signal_stops_the_job(void **state) {
+    sv_watch *watch;
+    struct sigaction after;
+    assert_ok(sv_watch_open(*state, NULL, &watch));
     assert_false(step_alone(watch, 1, 2).stop);
     assert_int_equal(raise(SIGUSR1), 0);
     sv_verdict verdict = step_alone(watch, 2, 2);
@@ -241,7 +252,8 @@ int main(void) {
         cmocka_unit_test(test_the_suggested_interval_loses_the_least_time),
         scratch_test(test_ranks_obey_switches_at_the_same_step),
         scratch_test(test_ranks_at_different_steps_all_fail),
-        scratch_test(test_signals_stop_the_job_but_still_kill_its_workers),
+        scratch_test(test_a_forked_worker_still_dies_of_sigterm),
+        scratch_test(test_a_signal_stops_the_job),
         scratch_test(test_saves_wait_for_a_finite_loss),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
