@@ -218,6 +218,11 @@ static sv_status mend_all(sv_mender *mender, const sv_part *chunks) {
         return SV_OK;
     bool knows_all;
     SV_TRY(knows_all_chunks(mender, &knows_all));
+    if (!knows_all && mender->result.moved_bytes > 0 && !mender->survey.lost_metadata)
+        sv_warn(mender->store,
+                "the files that were replaced stay for now, since another process may need them. "
+                "Repair again once it has ended, or %d s after it was killed.",
+                (int)(SV_PIN_LEASE_MS / 1000));
     for (size_t at = 0; knows_all && sv_take_chunk_run(chunks, &at, UINT64_MAX, &run);)
         SV_TRY(tidy(mender, &run));
     /* The last survey is to say which worn stripes are still there. */
