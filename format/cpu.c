@@ -9,7 +9,7 @@ static const char *const names[SV_PATH_COUNT] = {"portable", "neon", "avx2", "av
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static sv_path current_cap, in_use;
 
-static bool processor_has(sv_path path) {
+bool sv_path_is_supported(sv_path path) {
 #if defined(__x86_64__)
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                 __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("popcnt");
@@ -27,7 +27,7 @@ static bool processor_has(sv_path path) {
 
 static void apply_cap(sv_path cap) {
     current_cap = in_use = cap;
-    while (!processor_has(in_use))
+    while (!sv_path_is_supported(in_use))
         in_use--;
 }
 

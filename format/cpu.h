@@ -13,6 +13,7 @@ typedef enum sv_path {
 } sv_path;
 
 const char *sv_path_name(sv_path path);
+bool sv_path_is_supported(sv_path path);
 /* The widest path that STEPVAULT_VECTOR allows. The processor may lack it. */
 sv_path sv_path_cap(void);
 /* The path of the codecs and health: the widest one under the cap that the processor has. */

@@ -91,7 +91,10 @@ sv_status sv_blocks_add(sv_blocks *blocks, sv_arena *arena, uint32_t tensor,
                       .source = shard->source,
                       .source_context = shard->source_context,
                       .deferred = shard->deferred,
-                      .load_only = shard->load_only};
+                      .load_only = shard->load_only,
+                      .stream = shard->stream};
+    if (shard->on_device)
+        SV_TRY(sv_device_of(shard->data, &whole.device));
     if (shard->strides)
         SV_TRY(keep_strides(shard, &box, arena, &whole.strides));
 
@@ -139,6 +142,10 @@ sv_status sv_block_rows(const sv_block *block, const sv_box *chunk, uint8_t *spa
     }
     sv_strided from;
     sv_block_memory(block, chunk, &from);
+    if (block->arrival)
+        SV_TRY(sv_marker_wait(block->arrival));
+    else if (block->device)
+        return sv_download(&(sv_device_box){block->device, &from, chunk, element_bytes}, spare);
     if (sv_strided_is_dense(&from, chunk, 0, element_bytes)) {
         *rows = from.data;
         return SV_OK;
@@ -147,4 +154,51 @@ sv_status sv_block_rows(const sv_block *block, const sv_box *chunk, uint8_t *spa
     sv_strided_dense(&to, spare, chunk, element_bytes);
     sv_strided_copy(&to, &from, chunk, element_bytes);
     return SV_OK;
+}
+
+sv_status sv_block_fill(const sv_block *block, const sv_box *inner, sv_fill_fn fill,
+                        const void *context) {
+    size_t element_bytes = sv_dtype_size(block->dtype);
+    sv_strided memory;
+    if (!block->device) {
+        sv_block_memory(block, inner, &memory);
+        fill(context, inner, &memory);
+        return SV_OK;
+    }
+    sv_cut cut = sv_cut_of(inner, element_bytes, SV_CHUNK_BYTES);
+    for (uint64_t i = 0; i < cut.count; i++) {
+        sv_box part;
+        sv_cut_part(&cut, inner, i, &part);
+        sv_block_memory(block, &part, &memory);
+        SV_TRY(sv_upload(&(sv_device_box){block->device, &memory, &part, element_bytes}, fill,
+                         context));
+    }
+    return SV_OK;
+}
+
+/* The next block that is on another device or stream than `last`, which is NULL at first. */
+static const sv_block *next_stream(const sv_blocks *blocks, const sv_block *last) {
+    for (size_t i = last ? (size_t)(last - blocks->items) : 0; i < blocks->count; i++) {
+        const sv_block *block = &blocks->items[i];
+        if (block->device &&
+            (!last || block->device != last->device || block->stream != last->stream))
+            return block;
+    }
+    return NULL;
+}
+
+sv_status sv_blocks_wait_ready(const sv_blocks *blocks) {
+    for (const sv_block *at = next_stream(blocks, NULL); at; at = next_stream(blocks, at))
+        SV_TRY(SV_ON_DEVICE(at->device, cuStreamSynchronize, at->stream));
+    return SV_OK;
+}
+
+sv_status sv_blocks_wait_filled(const sv_blocks *blocks, sv_status status) {
+    for (const sv_block *at = next_stream(blocks, NULL); at; at = next_stream(blocks, at)) {
+        if (status == SV_OK)
+            status = SV_ON_DEVICE(at->device, cuStreamSynchronize, at->device->transfer_stream);
+        else
+            SV_TIDY_DEVICE(at->device, cuStreamSynchronize, at->device->transfer_stream);
+    }
+    return status;
 }

@@ -5,6 +5,7 @@
 #include <stepvault/state.h>
 
 #include "format/chunk.h"
+#include "store/device/transfer.h"
 
 typedef struct sv_block {
     uint32_t tensor; /* an index that means something to the list's owner */
@@ -18,6 +19,9 @@ typedef struct sv_block {
     void *source_context;
     uint64_t source_offset;
     bool deferred, load_only;
+    const sv_device *device; /* NULL for the host's memory */
+    sv_cuda_stream stream;
+    sv_marker *arrival; /* if set, `data` is the host's copy of device memory, valid from then on */
 } sv_block;
 
 typedef SV_ARRAY(sv_block) sv_blocks;
@@ -34,5 +38,13 @@ void sv_block_memory(const sv_block *block, const sv_box *inner, sv_strided *mem
  * which has room for them. */
 sv_status sv_block_rows(const sv_block *block, const sv_box *chunk, uint8_t *spare,
                         const uint8_t **rows);
+/* Has `fill` write a box inside the block. On a device, it is there after sv_blocks_wait_filled. */
+sv_status sv_block_fill(const sv_block *block, const sv_box *inner, sv_fill_fn fill,
+                        const void *context);
+
+/* Waits for the work that is on the streams of device blocks. */
+sv_status sv_blocks_wait_ready(const sv_blocks *blocks);
+/* Returns `status` if that is a failure. */
+sv_status sv_blocks_wait_filled(const sv_blocks *blocks, sv_status status);
 
 #endif

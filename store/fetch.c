@@ -453,7 +453,7 @@ static sv_status fetch_in_waves(sv_store *store, sv_fetch *fetches, size_t count
     wave w = {.sink = sink,
               .wants_records = wants_records,
               .crew = {SV_CREW_INIT, .store = store, .work = work, .context = &w}};
-    w.crew.uninterruptible = wants_records;
+    w.crew.uninterruptible = wants_records || sink->quiet;
     for (size_t i = 0; i < count; i++)
         w.crew.total_bytes += sv_leaves_size(fetches[i].chunk->chunk_bytes, fetches[i].leaves);
     sv_status status = SV_OK;

@@ -7,6 +7,7 @@
 #include <stepvault/store.h>
 
 #include "format/part.h"
+#include "store/device/device.h"
 #include "store/io/backend.h"
 #include "store/pages.h"
 #include "store/round.h"
@@ -33,6 +34,7 @@ struct sv_store {
     sv_ranks ranks;
     sv_pending *pending;
     sv_pages snapshot;
+    sv_pinned pinned;
     struct sv_pin *load_pin;
     struct sv_collector *collector;
     size_t reported_drift_count;

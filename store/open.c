@@ -62,6 +62,7 @@ static void store_free(sv_store *store) {
     sv_pins_free(store);
     sv_workspaces_free(store);
     sv_pages_unmap(&store->snapshot);
+    sv_pinned_free(&store->pinned);
     if (store->backend)
         store->backend->free(store->backend);
     (void)pthread_mutex_destroy(&store->lock);

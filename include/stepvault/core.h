@@ -36,6 +36,7 @@ typedef enum sv_status {
     SV_ERR_FENCED,    /* history was moved after this job started */
     SV_ERR_GROUP,     /* a rank died or did not answer in time */
     SV_ERR_CANCELLED, /* a callback asked to stop */
+    SV_ERR_DEVICE,    /* CUDA is missing, or failed */
     SV_ERR_FORKED     /* the handle belongs to the parent process */
 } sv_status;
 

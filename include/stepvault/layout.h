@@ -71,6 +71,8 @@ typedef struct sv_storage {
     void *data;
     bool deferred; /* as in sv_shard */
     bool load_only;
+    bool on_device;
+    void *stream;
 } sv_storage;
 
 /* Like sv_layout_add, with the shape and rule of `parameter`. */

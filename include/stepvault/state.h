@@ -41,6 +41,10 @@ typedef struct sv_shard {
     void *source_context;
     bool deferred;  /* sv_save_async copies it in the background: see sv_pending_wait_copied */
     bool load_only; /* saves pass over it, because other ranks save the same elements */
+    /* `data` is CUDA memory. Saves and loads come after the work that is on `stream`, a
+     * cudaStream_t, when they are called. */
+    bool on_device;
+    void *stream;
 } sv_shard;
 
 typedef enum sv_value_type {
@@ -91,9 +95,12 @@ typedef struct sv_hooks {
     sv_status (*before_load)(void *context, const sv_checkpoint *checkpoint, sv_state *state);
     /* Runs first in a save, on the calling thread. It may fill `state`, or refuse the save. */
     sv_status (*before_save)(void *context, sv_state *state);
-    /* Runs on the background thread of sv_save_async once the deferred shards are copied. */
+    /* Runs on the background thread of sv_save_async once the deferred shards are copied, or for
+     * those on a device, once their copies have started. */
     sv_status (*after_copy)(void *context);
     void *context;
+    /* Runs there once this rank has written its shards, before the commit. */
+    sv_status (*after_write)(void *context);
 } sv_hooks;
 
 SV_API void sv_state_set_hooks(sv_state *state, const sv_hooks *hooks);

@@ -6,6 +6,7 @@
 #include <stepvault/checkpoint.h>
 #include <stepvault/convert.h>
 #include <stepvault/core.h>
+#include <stepvault/device.h>
 #include <stepvault/history.h>
 #include <stepvault/layout.h>
 #include <stepvault/protect.h>

@@ -39,6 +39,12 @@ typedef struct sv_options {
      * the call. Returning false cancels it. */
     bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
     void *context;
+    /* The most host memory that sv_save_async pins for device shards. 0 takes as much as they are.
+     * Those that do not fit count as copied only once this rank has written its shards. */
+    uint64_t pinned_bytes;
+    /* In a load, this rank reads all that it wants, instead of sharing the reading of replicas with
+     * other ranks. For storage that is much faster than the group's messages. */
+    bool read_alone;
 } sv_options;
 
 /* Writes nothing. `options` may be NULL. */
@@ -62,12 +68,16 @@ SV_API sv_status sv_save(sv_store *store, int64_t step, sv_state *state,
 
 /* Collective. Copies the state and saves the copy in the background; the state may then change or
  * be freed. One save runs at a time: every collective call first waits for it, and fails with its
- * error unless sv_pending_wait has returned that error already. `pending` may be NULL. */
+ * error unless sv_pending_wait has returned that error already. `pending` may be NULL.
+ * A device shard is copied in the order of its stream: later work there may change it. */
 SV_API sv_status sv_save_async(sv_store *store, int64_t step, sv_state *state,
                                sv_pending **pending);
 
 /* Returns once deferred shards and those with a source are copied, and so may change. */
 SV_API void sv_pending_wait_copied(sv_pending *pending);
+/* The same, but for device shards it is later work on `stream`, a cudaStream_t of the GPU `device`,
+ * that waits, and not the caller. */
+SV_API void sv_pending_hold_stream(sv_pending *pending, int device, void *stream);
 /* Waits up to `timeout_ms`, and says whether the save has ended. */
 SV_API bool sv_pending_poll(sv_pending *pending, uint32_t timeout_ms);
 /* Waits for the save to end, and returns its result. May be called again. */

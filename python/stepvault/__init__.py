@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import (
     CancelledError,
     CorruptionError,
+    DeviceError,
     Error,
     ExistsError,
     FencedError,
@@ -59,6 +60,7 @@ __all__ = [
     "Checkpoint",
     "CorruptionError",
     "Detector",
+    "DeviceError",
     "Directives",
     "DivergedError",
     "Error",

@@ -22,12 +22,13 @@ from ._contents import Contents, dtype_of, shape_of
 from ._dcp_save import Path, weight_finder, whole_tensors
 from ._dtypes import PLAIN, Label
 from ._flatten import state_role
+from ._staging import is_reachable
 from ._state import State, refusal
 from ._stored import Stored
 from ._tree import join
 from .errors import MismatchError
 
-# Tensors that need converting, or are on a device, pass through about this much memory at a time.
+# Tensors that need converting pass through about this much memory at a time.
 _BATCH_BYTES = 128 << 20
 _START_AT_ZERO = ("step_count", "moment1", "moment2")
 
@@ -249,7 +250,7 @@ class _Batch:
                 name, f"the planner gave a tensor of shape {list(target.shape)} unplanned"
             )
         dtype = about.properties.dtype
-        direct = type(target) is Tensor and target.is_cpu and target.dtype == dtype
+        direct = type(target) is Tensor and is_reachable(target) and target.dtype == dtype
         # Of tied tensors the last one wins, as with DCP's own reader.
         if direct and target.data_ptr() not in self._addresses:
             self._addresses.add(target.data_ptr())

@@ -42,6 +42,8 @@ class Session:
         engine: str | None = None,
         threads: int = 0,
         signing_key: str | os.PathLike[str] | None = None,
+        pinned_bytes: int = 0,
+        read_alone: bool = False,
     ) -> None:
         """`group` is None for this process alone."""
         self.signals = signals = Signals()
@@ -55,7 +57,8 @@ class Session:
         self._lock = threading.RLock()
         self._in_call = False
 
-        options = ffi.new("sv_options *", {"threads": threads})
+        options = ffi.new("sv_options *", {"threads": threads, "pinned_bytes": pinned_bytes})
+        options.read_alone = read_alone
         self.callbacks.bind(
             options, warn=lambda message: signals.warn(text(message)), progress=signals.may_go_on
         )
@@ -135,15 +138,15 @@ class Session:
             fill(state)
             guard.submit(state, handle)
 
-        with self._collective("before_save", before_save, after_copy=guard.verify) as (
-            handle,
-            hooks,
-        ):
+        checks = {"after_copy": guard.verify, "after_write": guard.verify_devices}
+        with self._collective("before_save", before_save, **checks) as (handle, hooks):
             status = lib.sv_save_async(self._handle, _c_step(step), handle, out)
             if out[0]:
                 pending = self._pending = Pending(step, out[0], guard, self.signals, (state, hooks))
                 _exit.wait_at_exit(self.wait, self._location, pending)
             self.callbacks.check(status)
+        if state.devices and not state.deferred_rows:
+            pending.wait_copied()  # so that work on any stream may change the state
         return pending
 
     def load(

@@ -1,7 +1,15 @@
-"""Copies on the CPU for tensors whose memory the library cannot use as it is: those on a device,
-and lazily conjugated or negated views."""
+"""Copies on the CPU for tensors whose memory the library cannot use as it is: those on a device
+other than NVIDIA's, and lazily conjugated or negated views."""
 
 import torch
+
+# PyTorch for AMD's GPUs calls them CUDA devices too.
+_CUDA_IS_NVIDIA = torch.version.hip is None
+
+
+def is_reachable(tensor: torch.Tensor) -> bool:
+    """Whether the library can use memory of the tensor's device."""
+    return tensor.is_cpu or (tensor.is_cuda and _CUDA_IS_NVIDIA)
 
 
 class Staging:

@@ -11,7 +11,7 @@ from . import _dtensor
 from ._dtypes import DTYPE_CODES, PLAIN, ROLE_CODES, Label
 from ._native import CData, c_text, check, ffi, lib
 from ._splits import Local, Splits
-from ._staging import Staging
+from ._staging import Staging, is_reachable
 from ._table import Table
 from .errors import InvalidError
 
@@ -38,6 +38,7 @@ class State:
         # Shards that start at these addresses are copied in the background; `submit` lists them.
         self.deferrable: Collection[int] = ()
         self.deferred_rows: list[int] = []
+        self.devices: list[int] = []  # the GPUs that have shards, after `submit`
 
     def add(self, name: str, tensor: Tensor, label: Label = PLAIN) -> None:
         """Adds a whole tensor, or this rank's part of a DTensor or of one listed in `splits`."""
@@ -64,7 +65,7 @@ class State:
         """`tensor` if the library can use its memory, and otherwise a staged copy."""
         usual = (
             type(tensor) in ORDINARY
-            and tensor.is_cpu
+            and (tensor.is_cpu or is_reachable(tensor))
             and tensor.layout is _STRIDED
             and tensor.dtype in DTYPE_CODES
             and not tensor.is_nested
@@ -72,7 +73,7 @@ class State:
         )
         if not usual and (reason := _unsupported(tensor)):
             raise refusal(name, reason)
-        if (usual or tensor.is_cpu) and not tensor.is_conj() and not tensor.is_neg():
+        if (usual or is_reachable(tensor)) and not tensor.is_conj() and not tensor.is_neg():
             return tensor
         return self.staging.stage(tensor)
 
@@ -134,6 +135,7 @@ class State:
         table.column("data")[:] = list(map(Tensor.data_ptr, tensors))
         self._describe_geometry(table)
         self._describe_labels(table)
+        self._describe_devices(table)
         if not self.loading:
             self._mark_deferred(table)
         return table
@@ -173,6 +175,15 @@ class State:
                 addresses = table.strings([string or "" for string in strings], f"the {field}")
                 table.column("tensor", field)[:] = (addresses * list(map(bool, strings)))[rows]
 
+    def _describe_devices(self, table: Table) -> None:
+        if not torch.cuda.is_initialized():
+            return
+        devices = np.array(list(map(Tensor.get_device, self.tensors)))
+        self.devices = np.unique(devices[devices >= 0]).tolist()
+        table.column("on_device")[:] = devices >= 0
+        for device in self.devices:
+            table.column("stream")[devices == device] = current_stream(device)
+
     def _mark_deferred(self, table: Table) -> None:
         data, deferred = table.column("data"), table.column("deferred")
         if wanted := self.deferrable:
@@ -181,6 +192,10 @@ class State:
         # Nothing else can change a staged copy, so a second one need not be waited for.
         if staged := self.staging.addresses():
             deferred[np.isin(data, list(staged))] = True
+
+
+def current_stream(device: int) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
 
 
 def refusal(name: str, reason: str) -> InvalidError:

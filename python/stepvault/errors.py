@@ -83,6 +83,12 @@ class CancelledError(Error):
     status = "SV_ERR_CANCELLED"
 
 
+class DeviceError(Error):
+    """CUDA is missing, or failed."""
+
+    status = "SV_ERR_DEVICE"
+
+
 class ForkedError(Error):
     """The store was opened by the parent of this process."""
 

@@ -7,6 +7,7 @@ import time
 from ._native import CData, ffi, lib, new_handle
 from ._overlap import Overlap
 from ._signals import Signals
+from ._state import current_stream
 from .checkpoint import Checkpoint, from_summary
 from .errors import Error, ForkedError
 
@@ -33,7 +34,7 @@ class Pending:
         self._reported = False
         self._lock = threading.Lock()
         self._process = os.getpid()
-        overlap.hold_steps(self.wait_copied)
+        overlap.hold_steps(self._hold_step)
 
     def wait_copied(self) -> None:
         """Returns once every tensor may change, those of `overlap=` too."""
@@ -41,6 +42,19 @@ class Pending:
             with self._signals.held(), self._lock:
                 if self._outcome is None:
                     lib.sv_pending_wait_copied(self._handle)
+                    self._overlap.end_watch(wait=True)
+
+    def _hold_step(self) -> None:
+        """Like `wait_copied`, but for CUDA tensors it is the current streams that wait."""
+        if not self._overlap.devices:
+            self.wait_copied()
+        elif os.getpid() == self._process:
+            with self._signals.held(), self._lock:
+                if self._outcome is None:
+                    self._overlap.end_watch(wait=False)
+                    for device in self._overlap.devices:
+                        stream = ffi.cast("void *", current_stream(device))
+                        lib.sv_pending_hold_stream(self._handle, device, stream)
 
     def done(self) -> bool:
         """Whether the save has ended, well or not."""

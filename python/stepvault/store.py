@@ -35,6 +35,8 @@ class Store(Integrity, Recovery):
     `distributed=False` this process works alone. `timeout` is how many seconds a rank waits for
     another that is alive. `engine` and `threads` choose the I/O engine and the number of workers.
     `signing_key` is a PEM file whose Ed25519 key signs the log.
+    `pinned_bytes`, unless 0, limits the host memory that save_async takes for CUDA tensors.
+    With `read_alone`, ranks load replicas each for itself, instead of passing them on.
     """
 
     def __init__(
@@ -47,6 +49,8 @@ class Store(Integrity, Recovery):
         engine: str | None = None,
         threads: int = 0,
         signing_key: str | os.PathLike[str] | None = None,
+        pinned_bytes: int = 0,
+        read_alone: bool = False,
     ) -> None:
         if group is not None and not distributed:
             raise InvalidError("a store with distributed=False takes no group")
@@ -54,6 +58,7 @@ class Store(Integrity, Recovery):
             raise InvalidError(
                 f"timeout={timeout} must be above 0, and threads={threads} not below"
             )
+        pinned_bytes = _byte_count(pinned_bytes)
         self.location = os.fspath(location)
         self._open: Callable[[dist.ProcessGroup | None], Session] = lambda ranks: Session(
             location,
@@ -62,6 +67,8 @@ class Store(Integrity, Recovery):
             engine=engine,
             threads=threads,
             signing_key=signing_key,
+            pinned_bytes=pinned_bytes,
+            read_alone=read_alone,
         )
         if distributed and group is None:
             group = default_group()
@@ -255,6 +262,12 @@ class Store(Integrity, Recovery):
                 raise
             with session.open(plans[0].checkpoint) as contents:
                 raise plans[0].explain(Stored(contents), error) from None
+
+
+def _byte_count(size: float) -> int:
+    if not 0 <= size < 2**63:
+        raise InvalidError(f"pinned_bytes={size} must be a number of bytes, or 0 for no limit")
+    return int(size)
 
 
 def _filler(root: Any, metrics: Mapping[str, SupportsFloat] | None) -> Callable[[State], None]:

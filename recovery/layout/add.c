@@ -23,7 +23,9 @@ static sv_status add_stored_part(sv_state *state, const sv_tensor *parameter,
     sv_shard shard = {.tensor = *parameter,
                       .data = storage->data,
                       .deferred = storage->deferred,
-                      .load_only = storage->load_only};
+                      .load_only = storage->load_only,
+                      .on_device = storage->on_device,
+                      .stream = storage->stream};
     shard.tensor.name = name;
     shard.tensor.dtype = storage->dtype;
     shard.tensor.role = storage->role;

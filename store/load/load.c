@@ -181,8 +181,7 @@ sv_status sv_load_commit(sv_store *store, const sv_entry *commit, sv_state *stat
     sv_answer_free(&root);
     sv_buffer_free(&request);
     if (status == SV_OK && state)
-        status = sv_round_agree(&store->ranks, "load",
-                                sv_read_blocks(l.checkpoint, &state->blocks, l.sources, true));
+        status = sv_read_together(l.checkpoint, state, l.sources);
     if (status == SV_ERR_CORRUPT)
         status = explain_damage(&l);
     release_pin(store);

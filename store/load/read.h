@@ -10,6 +10,9 @@
  * differed comes back to the rank that held it, if the layout is the same. */
 sv_status sv_read_blocks(sv_checkpoint *checkpoint, const sv_blocks *blocks,
                          const sv_stored_tensor *const *sources, bool own_copies);
+/* Collective. The same with own copies, but what several ranks want is read once. */
+sv_status sv_read_together(sv_checkpoint *checkpoint, const sv_state *state,
+                           const sv_stored_tensor *const *sources);
 
 /* Finds the stored tensor for each of the state's. SV_ERR_MISMATCH lists all that do not fit, one
  * on each line, after a newline. The caller frees `*sources`, also after a failure. */

@@ -7,14 +7,16 @@
 #include "store/crew.h"
 #include "store/save/save.h"
 #include "store/save/snapshot.h"
+#include "store/save/staging.h"
 
-typedef enum stage { STARTING, COPYING, SAVING, ENDED } stage;
+typedef enum stage { STARTING, COPYING, SAVING, WRITTEN, ENDED } stage;
 
 struct sv_pending {
     sv_store *store;
     int process;
     int64_t step;
     sv_state *state;
+    sv_staging *staging;
     pthread_t thread;
     atomic_int owners; /* the store and the caller */
     atomic_bool reported;
@@ -53,18 +55,36 @@ static void *run_in_background(void *argument) {
     if (await_stage(pending, COPYING, NULL) == ENDED)
         return NULL;
     const sv_hooks *hooks = &pending->state->hooks;
-    sv_status status = sv_snapshot_copy(pending->store, pending->state, true);
+    sv_status status = sv_staging_continue(pending->staging, pending->state);
+    if (status == SV_OK)
+        status = sv_snapshot_copy(pending->store, pending->state, true);
     if (status == SV_OK && hooks->after_copy)
         status = hooks->after_copy(hooks->context);
+    if (status != SV_OK)
+        sv_staging_drain(pending->staging);
     enter_stage(pending, SAVING);
     status = sv_save_run(pending->store, status, pending->step, pending->state, &pending->saved);
     if (status != SV_OK)
         sv_error_prefix("the background save of step %" PRId64 " failed", pending->step);
     sv_failure_keep(&pending->failure, status);
+    if (status != SV_OK)
+        sv_staging_drain(pending->staging);
     sv_state_free(pending->state);
     pending->state = NULL;
     enter_stage(pending, ENDED);
     return NULL;
+}
+
+sv_status sv_pending_written(sv_store *store) {
+    sv_pending *pending = store->pending;
+    if (!pending)
+        return SV_OK;
+    const sv_hooks *hooks = &pending->state->hooks;
+    sv_status status = sv_staging_wait(pending->staging);
+    if (status == SV_OK && hooks->after_write)
+        status = hooks->after_write(hooks->context);
+    enter_stage(pending, WRITTEN);
+    return status;
 }
 
 void sv_pending_free(sv_pending *pending) {
@@ -73,6 +93,7 @@ void sv_pending_free(sv_pending *pending) {
     (void)pthread_cond_destroy(&pending->changed);
     (void)pthread_mutex_destroy(&pending->lock);
     sv_state_free(pending->state);
+    sv_staging_free(pending->staging);
     sv_buffer_free(&pending->saved.bytes);
     free(pending);
 }
@@ -96,11 +117,15 @@ static sv_status start(sv_store *store, int64_t step, sv_state *state) {
     (void)pthread_condattr_destroy(&attributes);
     sv_status status = sv_state_clone(state, &pending->state);
     if (status == SV_OK)
-        status = sv_thread_start(&pending->thread, run_in_background, pending);
+        status = sv_staging_begin(store, pending->state, &pending->staging);
     if (status == SV_OK)
+        status = sv_thread_start(&pending->thread, run_in_background, pending);
+    if (status == SV_OK) {
         store->pending = pending;
-    else
+    } else {
+        sv_staging_drain(pending->staging);
         sv_pending_free(pending);
+    }
     return status;
 }
 
@@ -114,6 +139,7 @@ sv_status sv_save_async(sv_store *store, int64_t step, sv_state *state, sv_pendi
     if (!pending)
         return sv_store_leave(store, status);
     if (status != SV_OK) {
+        sv_staging_drain(pending->staging);
         enter_stage(pending, ENDED);
         (void)sv_pending_settle(store);
         return sv_store_leave(store, status);
@@ -124,6 +150,8 @@ sv_status sv_save_async(sv_store *store, int64_t step, sv_state *state, sv_pendi
         *out = pending;
     }
     enter_stage(pending, COPYING);
+    if (sv_staging_left_some(pending->staging, false))
+        (void)await_stage(pending, WRITTEN, NULL);
     return sv_store_leave(store, SV_OK);
 }
 
@@ -138,8 +166,21 @@ sv_status sv_pending_settle(sv_store *store) {
     return status;
 }
 
+/* Waits for all but the copies from devices, and says whether those may still be under way. */
+static bool await_host(sv_pending *pending) {
+    stage wanted = sv_staging_left_some(pending->staging, true) ? WRITTEN : SAVING;
+    return await_stage(pending, wanted, NULL) < WRITTEN;
+}
+
+/* Where the device fails, these two fall back on the end of the writing. */
 void sv_pending_wait_copied(sv_pending *pending) {
-    (void)await_stage(pending, SAVING, NULL);
+    if (await_host(pending) && sv_staging_wait(pending->staging) != SV_OK)
+        (void)await_stage(pending, WRITTEN, NULL);
+}
+
+void sv_pending_hold_stream(sv_pending *pending, int device, void *stream) {
+    if (await_host(pending) && sv_staging_hold(pending->staging, device, stream) != SV_OK)
+        (void)await_stage(pending, WRITTEN, NULL);
 }
 
 bool sv_pending_poll(sv_pending *pending, uint32_t timeout_ms) {

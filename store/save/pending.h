@@ -7,5 +7,7 @@
 /* Waits for it, if there is one, and returns its failure unless the caller has been told already.
  */
 sv_status sv_pending_settle(sv_store *store);
+/* A save calls this once it will read its blocks no more. A failure must stop its commit. */
+sv_status sv_pending_written(sv_store *store);
 
 #endif

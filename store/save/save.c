@@ -142,6 +142,7 @@ static sv_status finish_part(save *s) {
     uint64_t stored_bytes;
     SV_TRY(sv_writer_run(s->writer, s->answer.own.data));
     SV_TRY(sv_writer_finish(s->writer, &part, &stored_bytes));
+    SV_TRY(sv_pending_written(s->store));
     sv_put_uint(&s->request, stored_bytes);
     if (stored_bytes > 0)
         sv_buffer_append(&s->request, &part, sizeof part);
@@ -254,7 +255,10 @@ sv_status sv_save(sv_store *store, int64_t step, sv_state *state, sv_checkpoint 
         *checkpoint = NULL;
     SV_TRY(sv_store_enter(store));
     sv_saved saved = {0};
-    sv_status status = sv_save_run(store, sv_save_prepare(store, step, state), step, state, &saved);
+    sv_status status = sv_save_prepare(store, step, state);
+    if (status == SV_OK)
+        status = sv_blocks_wait_ready(&state->blocks);
+    status = sv_save_run(store, status, step, state, &saved);
     if (status == SV_OK && checkpoint)
         status = sv_saved_open(store, &saved, checkpoint);
     sv_buffer_free(&saved.bytes);

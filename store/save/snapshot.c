@@ -18,11 +18,11 @@ typedef struct copying {
 } copying;
 
 static size_t room_for(const sv_block *block) {
-    return block->load_only ? 0 : sv_round_up(block->bytes, BLOCK_ALIGNMENT);
+    return block->load_only || block->device ? 0 : sv_round_up(block->bytes, BLOCK_ALIGNMENT);
 }
 
 static bool is_due(const copying *c, const sv_block *block) {
-    return !block->load_only && (block->deferred || block->source) == c->those_that_may_wait;
+    return room_for(block) > 0 && (block->deferred || block->source) == c->those_that_may_wait;
 }
 
 sv_status sv_snapshot_reserve(sv_store *store, const sv_state *state) {

@@ -1,4 +1,4 @@
-/* Copying a state's blocks into the store's one snapshot buffer. */
+/* Copying a state's host blocks into the store's one snapshot buffer. */
 #ifndef SV_STORE_SAVE_SNAPSHOT_H
 #define SV_STORE_SAVE_SNAPSHOT_H
 

@@ -18,3 +18,23 @@ endforeach()
 foreach(check sv_pin_check sv_check_kept sv_pins_list sv_log_catch_up sv_places_are_stale)
   target_link_options(test_interleaving PRIVATE LINKER:--wrap=${check})
 endforeach()
+
+# Stand-ins for NVIDIA's libraries. Since they are linked, opening those by name finds them.
+foreach(double cuda:1 nccl:2)
+  string(REPLACE ":" ";" double ${double})
+  list(GET double 0 name)
+  list(GET double 1 version)
+  add_library(${name}_double SHARED doubles/${name}.c)
+  target_include_directories(${name}_double PRIVATE
+    . ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  set_target_properties(${name}_double PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/doubles)
+endforeach()
+target_link_libraries(nccl_double PRIVATE cuda_double)
+target_link_libraries(test_device PRIVATE cuda_double)
+target_link_libraries(test_sharing PRIVATE cuda_double nccl_double)
+
+find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  target_include_directories(test_device_headers SYSTEM PRIVATE ${CUDA_HEADERS})
+endif()

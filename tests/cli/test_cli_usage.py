@@ -74,7 +74,11 @@ def test_wrong_usage(sv, tmp_path, line, message):
 
 
 def test_version(sv, report):
-    assert report("version")["version"] in sv("--version").stdout
+    found = report("version")
+    assert found["version"] in sv("--version").stdout
+    assert (found["engines"][-1], found["vector_paths"][-1]) == ("threads", "portable")
+    assert found["cuda"] is None or found["cuda"]["devices"] > 0
+    assert found["nccl"] is None or found["nccl"].startswith("2.")
 
 
 @pytest.mark.parametrize("arguments", [["log"], ["show", "--json"], ["digest"], ["verify"]])

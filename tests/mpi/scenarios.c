@@ -89,6 +89,9 @@ static void replicas_are_written_once(void) {
     MPI_Allreduce(MPI_IN_PLACE, &written, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
     CHECK(written >= TENSOR_BYTES && written < TENSOR_BYTES * 11 / 10);
     check_latest(&made, 1);
+    uint64_t read = sv_store_counters(made.store).read_bytes;
+    MPI_Allreduce(MPI_IN_PLACE, &read, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+    CHECK(read >= TENSOR_BYTES && read < TENSOR_BYTES * 11 / 10);
     tear_down(&made);
 }
 

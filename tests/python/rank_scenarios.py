@@ -28,6 +28,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import stepvault
+from stepvault._native import lib
 from stepvault._overlap import Overlap
 
 LAYOUTS = {4: ["ddp", "fsdp", "hsdp", "fsdp_tp"], 3: ["ddp", "fsdp"]}
@@ -195,6 +196,12 @@ def replicas(folder):
     torch.manual_seed(0)
     saved = store.save(1, {"w": torch.randn(1 << 20)})
     assert saved.stored_bytes < 1.05 * saved.logical_bytes == 1.05 * (4 << 20)
+    loaded = {"w": torch.zeros(1 << 20)}
+    store.load(loaded)
+    assert torch.equal(loaded["w"], torch.randn(1 << 20, generator=torch.manual_seed(0)))
+    read = torch.tensor(lib.sv_store_counters(store._session.handle).read_bytes)
+    dist.all_reduce(read)
+    assert 0.9 * saved.stored_bytes < read <= 1.1 * saved.stored_bytes
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         store.save(2, {"w": torch.full((4,), dist.get_rank() // 2)})
