@@ -42,7 +42,7 @@ def fill(state: State, plan: SavePlan, planner: SavePlanner) -> None:
         _require_plain(name, value)
 
 
-def whole_tensors(planner: Any, default: type) -> dict[str, Tensor]:
+def whole_tensors(planner: Any, default: type[Any]) -> dict[str, Tensor]:
     """Those that DCP's own planner would hand over as they are. Asking it for one takes longer
     than storing a small tensor does."""
     if type(planner) is not default or any(map(callable, vars(planner).values())):
