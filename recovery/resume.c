@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "recovery/directives.h"
-#include "recovery/fresh.h"
 #include "recovery/healthy.h"
+#include "store/fresh.h"
 #include "store/history.h"
 #include "store/load/load.h"
 
@@ -48,6 +48,16 @@ static sv_status examine(search *s, const sv_entry *commit, bool *passed_over) {
     return status == SV_ERR_CORRUPT || status == SV_ERR_NOT_FOUND ? SV_OK : status;
 }
 
+static sv_status start_afresh(sv_store *store) {
+    bool has_leftover = false;
+    SV_TRY(sv_check_fresh_start(store, &has_leftover));
+    if (has_leftover)
+        sv_warn(store,
+                "%s holds a first save that was never committed, so there is nothing to resume",
+                store->location);
+    return SV_OK;
+}
+
 static sv_status fail_none_left(const search *s) {
     const char *location = s->store->location;
     if (s->sick_count == 0)
@@ -88,7 +98,7 @@ static sv_status choose_next(void *context, sv_entry *commit) {
         SV_TRY(sv_history_next(s->history, &item));
         if (!item)
             return s->damaged_count + s->sick_count > 0 ? fail_none_left(s)
-                                                        : sv_check_fresh_start(s->store);
+                                                        : start_afresh(s->store);
         sv_history_take_entry(s->history, commit);
         SV_TRY(follow_epoch(s));
         SV_TRY(examine(s, commit, &passed_over));

@@ -45,8 +45,8 @@ latest_step() {
 
 # same_tensors STORE REF STORE REF
 same_tensors() {
-    stepvault digest "$1" "$2" | sort >first.digest
-    stepvault digest "$3" "$4" | sort >second.digest
+    stepvault digest "$1" "$2" >first.digest
+    stepvault digest "$3" "$4" >second.digest
     cmp -s first.digest second.digest || die "$1 at $2 differs from $3 at $4"
     echo "All $(wc -l <first.digest) tensors (weights, FP32 masters, both Adam moments) have the" \
         "same SHA-256 in $1 at $2 and in $3 at $4."

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "store/collect/run.h"
+#include "store/fresh.h"
 
 /* What one save's collection leaves for the next, so that it reads only what is new. */
 struct sv_collector {
@@ -152,6 +153,9 @@ static sv_status run_stages(sv_collection *run) {
     SV_TRY(look_at_pins(run));
     if (run->result.postponed)
         return SV_OK;
+    /* Checkpoints whose entries are lost would look like leftovers. */
+    if (run->head.latest == 0)
+        SV_TRY(sv_check_fresh_start(run->store, NULL));
     sv_status status = log_removals(run);
     if (status == SV_ERR_CORRUPT)
         sv_error_append(". Nothing was removed, since what it needs is unknown. Run: stepvault "

@@ -1,10 +1,11 @@
 /* The survey's walk through the log. */
-#include "store/verify/survey.h"
+#include "store/fresh.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "format/text.h"
+#include "store/fresh.h"
 #include "store/history.h"
 
 void sv_survey_report(sv_survey *survey, sv_damage damage) {
@@ -181,6 +182,9 @@ sv_status sv_survey_run(sv_survey *survey) {
         status = check_one(survey, survey->options.ref, head);
     else if (status == SV_OK && exists)
         status = check_all(survey, head);
+    if (status == SV_OK && exists &&
+        survey->result.checkpoint_count + survey->result.damage_count == 0)
+        status = sv_check_fresh_start(survey->store, NULL);
     if (status != SV_ERR_CORRUPT)
         return status;
     report_error(survey, "log", false);

@@ -159,6 +159,12 @@ static void a_log_that_lost_its_commits_is_no_fresh_start(void **folder) {
     remove_files(*folder, "000000000001*");
     remove_files(*folder, "000000000002*");
     assert_cannot_resume(*folder, SV_ERR_CORRUPT, "has lost entries");
+    sv_verify_result result;
+    assert_ok(sv_store_open(*folder, NULL, &store));
+    assert_fails(sv_verify(store, NULL, &result), SV_ERR_CORRUPT, "damaged");
+    assert_fails(sv_gc(store, &(sv_gc_options){.grace_ms = -1}, NULL), SV_ERR_CORRUPT,
+                 "has lost entries");
+    assert_ok(sv_store_close(store));
 }
 
 static void a_link_to_nowhere_is_no_fresh_start(void **folder) {

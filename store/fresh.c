@@ -1,4 +1,4 @@
-#include "recovery/fresh.h"
+#include "store/fresh.h"
 
 #include <string.h>
 
@@ -36,7 +36,7 @@ static sv_status look_at_manifests(sv_store *store, leftovers *found) {
     return status;
 }
 
-sv_status sv_check_fresh_start(sv_store *store) {
+sv_status sv_check_fresh_start(sv_store *store, bool *has_leftover) {
     leftovers found = {0};
     SV_TRY(look_at_manifests(store, &found));
     if (found.root_count == 0)
@@ -52,11 +52,11 @@ sv_status sv_check_fresh_start(sv_store *store) {
     if (found.has_child)
         return sv_fail(
             SV_ERR_CORRUPT,
-            "cannot resume: %s holds checkpoints, but its log has lost entries, or a copy "
+            "%s holds checkpoints, but its log has lost entries, or a copy "
             "to it did not finish. Restore log/ or copy again. To start anew, use another "
             "folder.",
             store->location);
-    sv_warn(store, "%s holds a first save that was never committed, so there is nothing to resume",
-            store->location);
+    if (has_leftover)
+        *has_leftover = true;
     return SV_OK;
 }
