@@ -401,8 +401,7 @@ static sv_status run_pass(wave *w, bool reading_headers) {
  * unreadable pack may have been mended. */
 static bool has_moved(const wave *w, sv_status status) {
     for (size_t i = 0; i < w->pack_count && status != SV_OK && status != SV_ERR_CANCELLED; i++) {
-        if (sv_places_are_stale(w->crew.store, &w->packs[i]) ||
-            (!w->all_maps && sv_places_have_more(w->crew.store, &w->packs[i])))
+        if (sv_places_are_stale(w->crew.store, &w->packs[i]))
             return true;
     }
     return false;

@@ -57,7 +57,9 @@ sv_status sv_places_read(sv_store *store, const sv_nonce *pack, sv_places_mode m
     SV_TRY(SV_PUSH(places, (sv_holder){.map = {.pack = *pack, .holder = *pack}}));
     for (;;) {
         SV_TRY(look_for(store, mode, &places->items[places->count - 1]));
-        if (places->items[0].exists && mode != SV_PLACES_ALL && mode != SV_PLACES_OPEN_ALL)
+        places->items[0].maps_unread =
+            places->items[0].exists && mode != SV_PLACES_ALL && mode != SV_PLACES_OPEN_ALL;
+        if (places->items[0].maps_unread)
             return SV_OK;
         sv_file_name name = sv_map_name(pack, places->count - 1);
         bool exists;
@@ -84,6 +86,9 @@ bool sv_places_are_stale(sv_store *store, const sv_places *places) {
     sv_failure cause = {0};
     sv_failure_keep(&cause, SV_ERR_IO);
     bool stale = false;
+    if (places->count > 0 && places->items[0].maps_unread &&
+        sv_twins_exist(store, sv_map_name(&places->items[0].map.pack, 0).text, &stale) != SV_OK)
+        stale = false;
     for (size_t i = 0; i < places->count && !stale; i++) {
         sv_file_info info;
         stale =
@@ -93,16 +98,6 @@ bool sv_places_are_stale(sv_store *store, const sv_places *places) {
     }
     (void)sv_failure_raise(&cause);
     return stale;
-}
-
-bool sv_places_have_more(sv_store *store, const sv_places *places) {
-    sv_failure cause = {0};
-    sv_failure_keep(&cause, SV_ERR_IO);
-    sv_file_name next = sv_map_name(&places->items[0].map.pack, places->count - 1);
-    bool exists;
-    bool more = sv_twins_exist(store, next.text, &exists) == SV_OK && exists;
-    (void)sv_failure_raise(&cause);
-    return more;
 }
 
 void sv_places_free(sv_store *store, sv_places *places) {

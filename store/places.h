@@ -13,6 +13,7 @@
 typedef struct sv_holder {
     sv_map map; /* the pack itself has only the names, which are the same */
     bool exists;
+    bool maps_unread;     /* of the pack itself, since it is there */
     uint64_t size;        /* unless it was opened */
     uint32_t spare_count; /* likewise */
     sv_file *file;        /* if it was opened */
@@ -37,10 +38,9 @@ sv_status sv_places_read(sv_store *store, const sv_nonce *pack, sv_places_mode m
 /* The newest holder that has the chunk, and its offset there; or NULL. */
 const sv_holder *sv_places_find(const sv_places *places, const sv_chunk_ref *chunk,
                                 uint64_t *offset);
-/* Whether a file that was opened has been removed since. Keeps the thread's error message. */
+/* Whether a file that was opened has been removed since, or has a map that was not read. Keeps the
+ * thread's error message. */
 bool sv_places_are_stale(sv_store *store, const sv_places *places);
-/* Whether there is a map that was not read. Keeps the thread's error message. */
-bool sv_places_have_more(sv_store *store, const sv_places *places);
 /* Leaves it empty. */
 void sv_places_free(sv_store *store, sv_places *places);
 

@@ -169,8 +169,9 @@ class _Run:
         self.callbacks.bind(options, on_damage=self.add_damage)
 
     def add_damage(self, it: CData) -> None:
+        checkpoint, step = _which(it)
         place = _optional(it.tensor), _optional(it.region), text(it.file)
-        self._report.damage.append(Damage(*_which(it), *place, text(it.cause), it.recoverable))
+        self._report.damage.append(Damage(checkpoint, step, *place, text(it.cause), it.recoverable))
 
     def add_finding(self, it: CData) -> None:
         self._report.findings.append(
