@@ -1,5 +1,5 @@
 /* The survey's walk through the log. */
-#include "store/fresh.h"
+#include "store/verify/survey.h"
 
 #include <inttypes.h>
 #include <string.h>
