@@ -135,7 +135,13 @@ class Builder:
         return children if found else None
 
     def _mapping(self, name: str, node: Node, like: Any, depth: int) -> Later | None:
-        children = self._children(name, node[1], like if isinstance(like, Mapping) else {}, depth)
+        likes = like if isinstance(like, Mapping) else {}
+        # DCP cannot tell the key "0" from 0, but the state that is being loaded can.
+        keys = [
+            str(key) if type(key) is int and key not in likes and str(key) in likes else key
+            for key in node[1]
+        ]
+        children = self._children(name, keys, likes, depth)
 
         def assemble() -> Any:
             mapping = _tree.MAPPINGS[node[0]](*node[2:])

@@ -197,8 +197,8 @@ class _Restorer:
             return
         saved = self._stored.keys(name)
         if isinstance(present, Mapping) and saved is not None and access.role != "rng":
-            for key in present.keys() - set(saved):
-                if not str(key).startswith("_"):
+            for key in set(map(str, present)) - set(map(str, saved)):
+                if not key.startswith("_"):
                     self._plan.missing(join(name, key))
         actions = self._plan.last_actions if access.role == "rng" else self._plan.actions
         actions.append(lambda: call_user(name, access.set, later()))

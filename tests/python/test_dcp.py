@@ -297,3 +297,21 @@ def test_staging_reuses_its_buffers_even_after_a_failure(path):
     dcp.async_save(state, storage_writer=Writer(path, step=2)).result()
     with stepvault.Store(path) as store:
         assert_same(store.read(), state)
+
+
+def test_digit_keys_keep_the_type_that_the_state_has(tmp_path):
+    class Counts:
+        def __init__(self, counts):
+            self.counts = counts
+
+        def state_dict(self):
+            return self.counts
+
+        def load_state_dict(self, counts):
+            self.counts = counts
+
+    saved = {"texts": Counts({"7": 1}), "numbers": Counts({7: 2})}
+    dcp.save(saved, storage_writer=stepvault.dcp.Writer(tmp_path, step=1))
+    state = {"texts": Counts({"7": 0}), "numbers": Counts({7: 0})}
+    stepvault.Store(tmp_path).load(state)
+    assert (state["texts"].counts, state["numbers"].counts) == ({"7": 1}, {7: 2})
