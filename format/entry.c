@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "format/json.h"
 #include "format/part.h"
 #include "format/text.h"
 
@@ -136,10 +137,10 @@ static sv_status decode_commit(json_t *commit, sv_entry *entry) {
     json_int_t step, parent_sequence, ranks, logical, stored;
     json_t *metrics;
     sv_digest unused;
-    if (json_unpack(commit, "{ss sI ss sI sI sI sI so}", "id", &id, "step", &step, "parent",
-                    &parent, "parent_sequence", &parent_sequence, "ranks", &ranks, "logical_bytes",
-                    &logical, "stored_bytes", &stored, "metrics", &metrics) != 0 ||
-        !parse_digest(id, &unused) || (*parent && !parse_digest(parent, &unused)) ||
+    SV_TRY(sv_json_unpack(commit, "{ss sI ss sI sI sI sI so}", "id", &id, "step", &step, "parent",
+                          &parent, "parent_sequence", &parent_sequence, "ranks", &ranks,
+                          "logical_bytes", &logical, "stored_bytes", &stored, "metrics", &metrics));
+    if (!parse_digest(id, &unused) || (*parent && !parse_digest(parent, &unused)) ||
         (step | logical | stored) < 0 || (uint64_t)parent_sequence >= entry->sequence ||
         ranks < 1 || ranks > SV_MAX_RANKS)
         return fail_malformed();
@@ -158,9 +159,9 @@ static sv_status decode_fields(json_t *root, sv_entry *entry) {
     const char *previous;
     const char *kind;
     json_int_t sequence, time_ms, latest, epoch;
-    if (json_unpack(root, "{sI ss ss sI sI sI}", "sequence", &sequence, "previous", &previous,
-                    "kind", &kind, "time_ms", &time_ms, "latest", &latest, "epoch", &epoch) != 0 ||
-        !parse_digest(previous, &entry->previous) || (sequence | latest | epoch) < 0 ||
+    SV_TRY(sv_json_unpack(root, "{sI ss ss sI sI sI}", "sequence", &sequence, "previous", &previous,
+                          "kind", &kind, "time_ms", &time_ms, "latest", &latest, "epoch", &epoch));
+    if (!parse_digest(previous, &entry->previous) || (sequence | latest | epoch) < 0 ||
         latest > sequence || epoch > sequence)
         return fail_malformed();
     entry->sequence = (uint64_t)sequence;
@@ -195,7 +196,8 @@ sv_status sv_entry_decode(sv_view bytes, sv_entry *entry) {
     if (!line_end)
         return sv_fail(SV_ERR_CORRUPT, "the log entry is cut short");
     size_t line_bytes = (size_t)(line_end - bytes.data) + 1;
-    json_t *root = json_loadb((const char *)bytes.data, line_bytes, JSON_REJECT_DUPLICATES, NULL);
+    json_t *root;
+    SV_TRY(sv_json_parse((sv_view){bytes.data, line_bytes}, JSON_REJECT_DUPLICATES, &root));
     /* The version comes first, since a later format may be hashed in another way. */
     json_int_t version = json_integer_value(json_object_get(root, "format"));
     sv_status status = version > SV_FORMAT_VERSION ? sv_fail_newer_format((uint64_t)version)

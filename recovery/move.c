@@ -1,5 +1,6 @@
 #include "recovery/move.h"
 
+#include "format/json.h"
 #include "store/kept.h"
 
 sv_status sv_log_change(sv_store *store, bool dry_run, sv_compose_fn compose, void *context) {
@@ -111,17 +112,15 @@ void sv_move_free(sv_move *move) {
     free(mover);
 }
 
-static bool read_record(const sv_entry *entry, sv_move_record *record) {
+static sv_status read_record(const sv_entry *entry, sv_move_record *record) {
     json_int_t from_step, to_step;
     *record = (sv_move_record){.kind = entry->kind, .time_ms = entry->time_ms};
-    if (!entry->details ||
-        json_unpack(entry->details, "{ss sI ss sI ss ss}", "from", &record->from, "from_step",
-                    &from_step, "to", &record->to, "to_step", &to_step, "what", &record->what,
-                    "reason", &record->reason) != 0)
-        return false;
+    SV_TRY(sv_json_unpack(entry->details, "{ss sI ss sI ss ss}", "from", &record->from, "from_step",
+                          &from_step, "to", &record->to, "to_step", &to_step, "what", &record->what,
+                          "reason", &record->reason));
     record->from_step = from_step;
     record->to_step = to_step;
-    return true;
+    return SV_OK;
 }
 
 /* Each move starts an epoch, so the walk leaps over the saves between them. */
@@ -134,7 +133,8 @@ sv_status sv_moves_visit(sv_store *store, bool (*visit)(void *, const sv_move_re
     for (uint64_t at = entry.sequence; status == SV_OK && at > 0;) {
         sv_move_record record;
         bool lost = !entry.kind;
-        if (!lost && entry.epoch == at && read_record(&entry, &record) && !visit(context, &record))
+        status = !lost && entry.epoch == at ? read_record(&entry, &record) : SV_ERR_NOT_FOUND;
+        if (status == SV_ERR_NO_MEMORY || (status == SV_OK && !visit(context, &record)))
             break;
         at = lost || entry.epoch == at ? at - 1 : entry.epoch;
         sv_entry_free(&entry);

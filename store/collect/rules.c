@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "format/json.h"
 #include "format/text.h"
 
 #define RULES_LAYOUT "sI sI sI ss sb sI sb"
@@ -31,11 +32,14 @@ sv_status sv_retention_of(const sv_entry *head, sv_retention *rules) {
     json_int_t last, every, best, within_ms;
     const char *metric;
     int highest, drop_abandoned;
+    sv_status status =
+        sv_json_unpack(stored, "{" RULES_LAYOUT "!}", "keep_last", &last, "keep_every", &every,
+                       "keep_best", &best, "best_metric", &metric, "best_is_highest", &highest,
+                       "keep_within_ms", &within_ms, "drop_abandoned", &drop_abandoned);
+    if (status == SV_ERR_NO_MEMORY)
+        return status;
     /* A rule that is not understood might be one that keeps something. */
-    if (json_unpack(stored, "{" RULES_LAYOUT "!}", "keep_last", &last, "keep_every", &every,
-                    "keep_best", &best, "best_metric", &metric, "best_is_highest", &highest,
-                    "keep_within_ms", &within_ms, "drop_abandoned", &drop_abandoned) != 0 ||
-        strlen(metric) >= sizeof rules->best_metric)
+    if (status != SV_OK || strlen(metric) >= sizeof rules->best_metric)
         return sv_fail(SV_ERR_VERSION, "this Stepvault does not understand the store's retention "
                                        "rules. Upgrade it, or set them anew.");
     *rules = (sv_retention){.keep_last = (uint64_t)last,
