@@ -69,6 +69,18 @@ static sv_status fail_both(const sv_failure *failures) {
     return sv_fail(SV_ERR_CORRUPT, "%s, and %s", failures[0].message, failures[1].message);
 }
 
+/* An I/O error is damage to a copy only if it comes again, and while its twin can be read. */
+static sv_status confirm(sv_store *store, const sv_twins *twins, const char *name,
+                         const char *other, sv_buffer *good, sv_failure *failure) {
+    if (failure->status != SV_ERR_IO)
+        return SV_OK;
+    failure->status = SV_OK;
+    sv_failure_keep(failure, check_twin(store, twins, name, good));
+    if (failure->status == SV_ERR_NO_MEMORY)
+        return SV_ERR_NO_MEMORY;
+    return failure->status == SV_ERR_IO ? check_twin(store, twins, other, good) : SV_OK;
+}
+
 sv_status sv_twins_read(sv_store *store, const sv_twins *twins, const sv_watcher *watcher,
                         sv_buffer *bytes) {
     sv_file_name twin = sv_twin_name(twins->name);
@@ -91,8 +103,9 @@ sv_status sv_twins_read(sv_store *store, const sv_twins *twins, const sv_watcher
     sv_status status = found ? SV_OK : fail_both(failures);
     if (status != SV_OK && status != SV_ERR_CORRUPT)
         return status;
-    for (size_t i = 0; i < 2; i++) {
-        if (thorough && failures[i].status != SV_OK)
+    for (size_t i = 0; i < 2 && thorough; i++) {
+        SV_TRY(confirm(store, twins, names[i], names[1 - i], bytes, &failures[i]));
+        if (failures[i].status != SV_OK)
             watcher->bad_copy(watcher->context, names[i], sv_failure_raise(&failures[i]), found);
     }
     if (!watcher && found && failures[0].status != SV_OK)
