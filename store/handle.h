@@ -23,6 +23,7 @@ struct sv_store {
     int process;
     atomic_uint_least64_t read_bytes, written_bytes;
     atomic_int dry_run_count; /* of repairs under way, during which no pack is marked */
+    atomic_uint_least64_t durable_entry_count; /* of the log, as far as this handle knows */
 
     pthread_mutex_t lock; /* of the next three */
     struct sv_workspace *idle_workspaces;

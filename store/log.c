@@ -164,12 +164,23 @@ sv_status sv_log_write(sv_store *store, sv_entry *entry, sv_put_mode mode) {
     if (status == SV_OK)
         status =
             sv_twins_write(store, sv_log_name(entry->sequence).text, sv_buffer_view(&bytes), mode);
+    if (status == SV_OK && mode == SV_PUT_CLAIM)
+        store->durable_entry_count = entry->sequence + 1;
     sv_buffer_free(&bytes);
     return status;
 }
 
-/* The head's writer may have crashed before it wrote the twin. */
+sv_status sv_log_settle(sv_store *store, uint64_t sequence) {
+    if (sequence < store->durable_entry_count)
+        return SV_OK;
+    SV_TRY(sv_backend_settle(store->backend, sv_log_name(sequence).text));
+    store->durable_entry_count = sequence + 1;
+    return SV_OK;
+}
+
+/* The head's writer may have crashed before it synced the entry, or before it wrote the twin. */
 static sv_status complete_head(sv_store *store, uint64_t sequence, sv_view bytes) {
+    SV_TRY(sv_log_settle(store, sequence));
     sv_file_name twin = sv_twin_name(sv_log_name(sequence).text);
     sv_file_info info;
     sv_status status = store->backend->stat(store->backend, twin.text, &info);

@@ -26,5 +26,7 @@ typedef sv_status (*sv_compose_fn)(void *context, const sv_entry *head, sv_entry
 
 /* If this fails after `compose` succeeded, the entry may or may not be in the log. */
 sv_status sv_log_append(sv_store *store, sv_compose_fn compose, void *context, sv_entry *entry);
+/* Makes the entries up to `sequence` durable. Another process's can be seen before they are. */
+sv_status sv_log_settle(sv_store *store, uint64_t sequence);
 
 #endif

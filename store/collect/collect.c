@@ -113,7 +113,6 @@ static sv_status log_removals(sv_collection *run) {
     run->head = entry;
     run->catalog->collection = run->catalog->sequence = entry.sequence;
     run->catalog->hash = entry.hash;
-    run->log_is_durable = true;
     return SV_OK;
 }
 

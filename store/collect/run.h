@@ -25,7 +25,6 @@ typedef struct sv_collection {
     sv_pin_list pins; /* of the living */
     json_t *dead;     /* the names of the others */
     sv_entry head;
-    bool log_is_durable; /* as far as it says what was removed */
     sv_catalog *catalog;
     sv_held_list removed;
     sv_held_list pinned; /* removed, now or earlier, but still in use */

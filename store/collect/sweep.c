@@ -16,23 +16,9 @@ static sv_file_name log_folder(uint64_t sequence) {
     return name;
 }
 
-/* Another collector's entry can be seen before it is durable. Writing beside it makes it so. */
-static sv_status make_log_durable(sv_collection *run) {
-    sv_backend *backend = run->store->backend;
-    if (run->log_is_durable || run->catalog->collection == 0)
-        return SV_OK;
-    sv_file_name name;
-    (void)snprintf(name.text, sizeof name.text, "%.40s/" TEMPORARY_PREFIX "sync",
-                   log_folder(run->catalog->collection).text);
-    SV_TRY(backend->put(backend, &(sv_object){name.text, {(const uint8_t *)"", 0}}, 1,
-                        SV_PUT_REPLACE));
-    run->log_is_durable = true;
-    return backend->remove(backend, name.text);
-}
-
 sv_status sv_delete_file(sv_collection *run, const char *name, uint64_t size) {
     if (!run->options.dry_run) {
-        SV_TRY(make_log_durable(run));
+        SV_TRY(sv_log_settle(run->store, run->head.sequence));
         /* A copy may bring a name back once this collector seems dead. */
         SV_TRY(sv_pin_check_lease(run->pin));
         SV_TRY(run->store->backend->remove(run->store->backend, name));

@@ -8,6 +8,10 @@
 
 #define SCHEME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-"
 
+sv_status sv_backend_settle(sv_backend *backend, const char *name) {
+    return backend->settle ? backend->settle(backend, name) : SV_OK;
+}
+
 sv_status sv_backend_open(const char *location, const char *engine, sv_backend **backend) {
     *backend = NULL;
     if (!location || !*location)

@@ -74,6 +74,9 @@ struct sv_backend {
     /* Fresh, not from a cache. "" is the top folder. A missing folder is empty. Names that start
      * with a dot, which temporary files do, are listed too. */
     sv_status (*list)(sv_backend *backend, const char *folder, sv_listing *listing);
+    /* Makes durable a name that another process made, and those beside it: it may have died before
+     * it could. NULL where a name that can be seen is durable. */
+    sv_status (*settle)(sv_backend *backend, const char *name);
     /* Removing what is not there succeeds. */
     sv_status (*remove)(sv_backend *backend, const char *name);
 
@@ -88,6 +91,8 @@ struct sv_backend {
 
     void (*free)(sv_backend *backend);
 };
+
+sv_status sv_backend_settle(sv_backend *backend, const char *name);
 
 /* Picks the back end for `location`, and writes nothing. `engine` is as in sv_options. */
 sv_status sv_backend_open(const char *location, const char *engine, sv_backend **backend);

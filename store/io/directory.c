@@ -93,6 +93,12 @@ static sv_status directory_list(sv_backend *backend, const char *folder, sv_list
     return SV_OK;
 }
 
+static sv_status directory_settle(sv_backend *backend, const char *name) {
+    char path[PATH_MAX];
+    SV_TRY(sv_folders_path(folders_of(backend), name, path));
+    return sv_folders_sync_names(folders_of(backend), path);
+}
+
 static sv_status directory_remove(sv_backend *backend, const char *name) {
     char path[PATH_MAX];
     SV_TRY(sv_folders_path(folders_of(backend), name, path));
@@ -206,6 +212,7 @@ sv_status sv_directory_open(const char *location, const char *engine, sv_backend
                               .get = directory_get,
                               .stat = directory_stat,
                               .list = directory_list,
+                              .settle = directory_settle,
                               .remove = directory_remove,
                               .create = directory_create,
                               .seal = directory_seal,

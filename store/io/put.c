@@ -87,9 +87,7 @@ static sv_status claim(const sv_folders *folders, const draft *item) {
     return sv_fail_change(result == -EEXIST ? found : result, "create", item->target);
 }
 
-static sv_status publish(const sv_folders *folders, draft *item, bool exclusive) {
-    if (exclusive)
-        return claim(folders, item);
+static sv_status publish(const sv_folders *folders, draft *item) {
     if (item->temporary) {
         int result = folders->system->rename(folders->system, item->file.path, item->target, true);
         if (result < 0 && is_in_place(folders, item) <= 0)
@@ -113,8 +111,14 @@ static sv_status put_batch(sv_folders *folders, const sv_object *objects, size_t
         system->start_writeback(system, items[i].file.fd);
     for (size_t i = 0; i < count && status == SV_OK; i++)
         status = sv_file_sync(&items[i].file);
-    for (size_t i = 0; i < count && status == SV_OK; i++)
-        status = publish(folders, &items[i], mode == SV_PUT_CLAIM && first && i == 0);
+    bool claims = mode == SV_PUT_CLAIM && first;
+    if (claims && status == SV_OK)
+        status = claim(folders, &items[0]);
+    /* Unsynced names reach the disk in any order, and a copy that is alone looks like damage. */
+    if (claims && count > 1 && status == SV_OK)
+        status = sv_folders_sync_names(folders, items[0].target);
+    for (size_t i = claims; i < count && status == SV_OK; i++)
+        status = publish(folders, &items[i]);
     for (size_t i = 0; i < count && items[i].file.system; i++) {
         system->close(system, items[i].file.fd);
         if (items[i].file.unsealed)

@@ -80,6 +80,10 @@ static sv_status layer_list(sv_backend *backend, const char *folder, sv_listing 
     return inner_of(backend)->list(inner_of(backend), folder, listing);
 }
 
+static sv_status layer_settle(sv_backend *backend, const char *name) {
+    return sv_backend_settle(inner_of(backend), name);
+}
+
 /* A pack that has lost more stripes than it can spare counts as empty. */
 static sv_status stat_stripes(sv_backend *inner, const sv_stripes *stripes, sv_file_info *info) {
     uint32_t whole = 0;
@@ -261,6 +265,7 @@ sv_status sv_parity_layer_add(sv_store *store) {
                                .get = layer_get,
                                .stat = layer_stat,
                                .list = layer_list,
+                               .settle = layer_settle,
                                .remove = layer_remove,
                                .create = layer_create,
                                .seal = layer_seal,
