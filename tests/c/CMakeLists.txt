@@ -1,7 +1,7 @@
 # Each test_NAME.c is one cmocka program, linked with the library's objects and support/.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c support/simulated/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC stepvault_objects PkgConfig::CMOCKA)
@@ -38,3 +38,9 @@ find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES 
 if(CUDA_HEADERS)
   target_include_directories(test_device_headers SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
+
+# These make allocations fail.
+foreach(allocator malloc calloc realloc aligned_alloc strdup mmap)
+  target_link_options(test_failures PRIVATE LINKER:--wrap=${allocator})
+  target_link_options(test_failures_of_size PRIVATE LINKER:--wrap=${allocator})
+endforeach()
