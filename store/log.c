@@ -10,6 +10,9 @@
 
 /* Buckets keep the listings that find the head short, however long the log is. */
 enum { BUCKET_ENTRIES = 128, BUCKET_DIGITS = 10, SEQUENCE_DIGITS = 12, MOST_APPEND_TRIES = 1000 };
+/* Walks of the log visit every number, so one stray name far ahead would keep them busy for days.
+ */
+enum { MOST_MISSING_BUCKETS = 1024 };
 
 sv_file_name sv_log_name(uint64_t sequence) {
     sv_file_name name;
@@ -56,6 +59,11 @@ static sv_status last_in_log(sv_store *store, uint64_t *sequence, bool *exists) 
         else if (name[0] != '.')
             foreign = name;
     }
+    if (*exists && *sequence / BUCKET_ENTRIES >= listing.names.count + MOST_MISSING_BUCKETS)
+        status = sv_fail(SV_ERR_CORRUPT,
+                         "%s has %s, but over %d folders of the log before it are missing. If that "
+                         "file does not belong there, remove it and its copy.",
+                         store->location, sv_log_name(*sequence).text, MOST_MISSING_BUCKETS);
     if (status == SV_OK && !*exists && foreign)
         status = fail_not_store(store, "log/", foreign);
     sv_listing_free(&listing);

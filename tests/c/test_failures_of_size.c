@@ -7,6 +7,7 @@
 
 #include "format/text.h"
 #include "store/log.h"
+#include "store/places.h"
 #include "support/simulated/allocations.h"
 #include "support/simulated/trial.h"
 
@@ -19,7 +20,7 @@ static const uint64_t claims[] = {UINT32_MAX / 16, UINT64_C(1) << 45, INT64_MAX}
 enum { COMMIT = 2, COLLECTION = 3 };
 static disk_image sound;
 static size_t sound_mark;
-static unsigned refused_count, tried_count;
+static unsigned refused_count, malformed_count, tried_count;
 static sv_store *forger;
 
 static void start_again(void) {
@@ -35,7 +36,7 @@ static int set_up(void **state) {
     trial_prepare(plot);
     sound = disk_snapshot();
     sound_mark = disk_mark();
-    refused_count = tried_count = 0;
+    refused_count = malformed_count = tried_count = 0;
     return sv_store_open(JOB_STORE, NULL, &forger);
 }
 
@@ -49,6 +50,8 @@ static sv_status use_store(sv_store *store) {
     job_text found;
     sv_verify_result result;
     bool refused = job_describe(store, &found) != SV_OK;
+    malformed_count += refused && (strstr(sv_error_message(), "malformed") ||
+                                   strstr(sv_error_message(), "out of bounds"));
     refused |= sv_verify(store, NULL, &result) != SV_OK;
     refused_count += refused;
     (void)sv_gc(store, NULL, NULL);
@@ -138,7 +141,7 @@ static void plant_map(sv_buffer bytes) {
     bytes.size -= sizeof hash;
     assert_ok(sv_sha256(bytes.data, bytes.size, &hash));
     sv_buffer_append(&bytes, &hash, sizeof hash);
-    (void)snprintf(name, sizeof name, "packs/%s", find_file(".map")->text);
+    (void)snprintf(name, sizeof name, "packs/%s", find_file(SV_MAP_SUFFIX)->text);
     assert_ok(sv_twins_write(forger, name, sv_buffer_view(&bytes), SV_PUT_REPLACE));
     sv_buffer_free(&bytes);
 }
@@ -158,6 +161,7 @@ static void forge_numbers(const char *suffix, void (*plant)(sv_buffer)) {
             try_forgery(suffix, at);
         }
     }
+    assert_true(malformed_count > 0); /* so the forgeries got past the hashes */
 }
 
 static void in_a_root(void **state) {
@@ -172,7 +176,7 @@ static void in_a_part(void **state) {
 
 static void in_a_map(void **state) {
     (void)state;
-    forge_numbers(".map", plant_map);
+    forge_numbers(SV_MAP_SUFFIX, plant_map);
 }
 
 static void in_log_entries(void **state) {
@@ -215,7 +219,7 @@ static void in_the_records_of_a_pack(void **state) {
 /* As a sparse file does. There are no bytes behind the size, so reading them all would crash. */
 static void in_the_size_of_a_file(void **state) {
     (void)state;
-    const char *suffixes[] = {".root", ".part", ".map", "000000000003"};
+    const char *suffixes[] = {".root", ".part", SV_MAP_SUFFIX, "000000000003"};
     for (size_t i = 0; i < SV_COUNT_OF(suffixes); i++) {
         disk_node *file = &disk.nodes[find_file(suffixes[i])->cached];
         file->cached.size = UINT64_C(1) << 40;
