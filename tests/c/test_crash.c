@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "store/places.h"
 #include "support/simulated/trial.h"
 
 enum { MOST_MOMENTS = 1024, MOST_SYNCS = 256, SUCCESSOR_STEP = 9, DAY_MS = 24 * 3600 * 1000 };
@@ -114,7 +115,7 @@ static bool has_equal_twin(const disk_name *name) {
 static sv_status check_twins(void) {
     for (const disk_name *name = disk.names; name < disk.names + disk.name_count; name++) {
         bool is_entry = name->length == 12 && strspn(name->text, "0123456789") == 12;
-        if ((is_entry || fnmatch("*.map", name->text, 0) == 0) && !has_equal_twin(name))
+        if ((is_entry || fnmatch("*" SV_MAP_SUFFIX, name->text, 0) == 0) && !has_equal_twin(name))
             return sv_fail(SV_ERR_CORRUPT, "after success, %s has no intact twin", name->text);
     }
     return SV_OK;
