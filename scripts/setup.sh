@@ -38,6 +38,7 @@ install_test_tools() {
     install_build_tools
     install_packages clang clang-tidy libclang-rt-dev libcmocka-dev shellcheck \
         ca-certificates git python3-venv fish groff-base zsh
+    install_packages e2fsprogs mount xfsprogs
 }
 
 # Leaves $venv with the pinned packages.
