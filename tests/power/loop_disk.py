@@ -67,7 +67,7 @@ class LoopDisk:
 
     def cut_power(self):
         """Stops all writes at once, and flushes neither the data nor the journal."""
-        # xfs_io stops whichever file system it is given, so it gets the descriptor that was checked.
+        # xfs_io stops whichever file system it is given, so it gets the checked descriptor.
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             self.check_holds(descriptor)

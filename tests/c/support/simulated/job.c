@@ -132,10 +132,12 @@ static sv_status describe_checkpoints(sv_store *store, sv_history *history, job_
         char ref[1 + SV_ID_TEXT_SIZE];
         (void)snprintf(ref, sizeof ref, "@%s", item->summary.id);
         job_text word;
-        SV_TRY(job_load(store, item->on_line && !resumed ? NULL : ref, &word));
+        sv_status status = job_load(store, item->on_line && !resumed ? NULL : ref, &word);
+        if (status != SV_OK && (status != SV_ERR_CORRUPT || !resumed))
+            return status;
         resumed |= item->on_line;
-        ADD_WORD(found->text, "%s%.20s%s", item->on_line ? "" : "(", word.text,
-                 item->on_line ? "" : ")");
+        ADD_WORD(found->text, "%s%.20s%s", item->on_line ? "" : "(",
+                 status == SV_OK ? word.text : "?", item->on_line ? "" : ")");
     }
 }
 

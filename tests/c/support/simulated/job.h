@@ -21,7 +21,7 @@ sv_status job_save(sv_store *store, int64_t step, bool in_background);
  * "" for a fresh start. A wrong byte is SV_ERR_MISMATCH. */
 sv_status job_load(sv_store *store, const char *ref, job_text *found);
 /* Loads every checkpoint and lists them as "2r 2 (3) 1 best=1": newest first, those off the current
- * line in brackets, and then the tags. */
+ * line in brackets, and then the tags. An older one that is damaged is "?". */
 sv_status job_describe(sv_store *store, job_text *found);
 
 #endif

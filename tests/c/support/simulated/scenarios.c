@@ -1,5 +1,6 @@
 #include "support/simulated/scenarios.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "store/log.h"
@@ -76,6 +77,59 @@ static sv_status save_and_compact(sv_store *store) {
     return result.compacted_count == 1 ? SV_OK : sv_fail(SV_ERR_MISMATCH, "nothing was compacted");
 }
 
+static sv_status save_with_parity(sv_store *store) {
+    SV_TRY(sv_parity_set(store, (sv_parity){2, 1}));
+    return save_1(store);
+}
+
+static disk_name *oldest_file(const char *pattern) {
+    disk_name *name = disk.names;
+    while (!name->cached || fnmatch(pattern, name->text, 0) != 0)
+        assert_true(++name < disk.names + disk.name_count);
+    return name;
+}
+
+static sv_status lose_a_stripe(sv_store *store) {
+    SV_TRY(save_with_parity(store));
+    oldest_file("*.0.pack")->cached = 0;
+    return SV_OK;
+}
+
+static sv_status lose_twins(sv_store *store) {
+    SV_TRY(save_1(store));
+    oldest_file("000000000000")->cached = 0;
+    oldest_file("*.root.copy")->cached = 0;
+    disk_write(oldest_file("*.part")->cached, "bad", 3, 40);
+    return SV_OK;
+}
+
+static sv_status repair(sv_store *store) {
+    sv_repair_result result;
+    return sv_repair(store, NULL, &result);
+}
+
+static sv_status with_mirror(sv_store *store, bool repairs) {
+    job_text heard = {""};
+    sv_store *mirror;
+    sv_repair_result result;
+    SV_TRY(job_open("/runs/mirror", NULL, &heard, &mirror));
+    sv_status status = repairs ? sv_repair(store, &(sv_repair_options){.from = mirror}, &result)
+                               : sv_copy(store, mirror, NULL, NULL);
+    (void)sv_store_close(mirror);
+    return status;
+}
+
+static sv_status mirror_and_spoil_1(sv_store *store) {
+    SV_TRY(save_1_and_2(store));
+    SV_TRY(with_mirror(store, false));
+    disk_write(oldest_file("*.pack")->cached, "bad", 3, 40);
+    return SV_OK;
+}
+
+static sv_status repair_from_mirror(sv_store *store) {
+    return with_mirror(store, true);
+}
+
 static sv_status load_expecting(sv_store *store, const char *ref, const char *step) {
     job_text found;
     SV_TRY(job_load(store, ref, &found));
@@ -126,6 +180,15 @@ const scenario scenarios[] = {
     {"reset", save_1, reset, .states = {"1", "1r 1"}},
     {"gc_with_compaction", save_heavy_and_2, keep_last, {"2 100", "2"}, .repeatable = true},
     {"save_that_keeps_the_last", save_under_retention, save_2, .states = {"1", "2 1", "2"}},
+    {"save_with_parity", save_with_parity, save_2, .states = {"1", "2 1"}},
+    {"repair_of_twins", lose_twins, repair, {"1"}, .repeatable = true, .mends = true},
+    {"repair_from_parity", lose_a_stripe, repair, {"1"}, .repeatable = true, .mends = true},
+    {"repair_from_a_mirror",
+     mirror_and_spoil_1,
+     repair_from_mirror,
+     {"2 ?", "2 1"},
+     .repeatable = true,
+     .mends = true},
     {"resume_from_a_compacted_pack", save_and_compact, resume, {"2"}, .only_reads = true},
     {"load", save_1_and_2, load, {"2 1"}, .only_reads = true},
     {"resume", save_1_and_2, resume, {"2 1"}, .only_reads = true},

@@ -18,7 +18,7 @@ typedef struct scenario {
     uint32_t ranks;  /* 0 for one */
     bool only_reads; /* so there is nothing to crash */
     bool repeatable; /* running it again finishes what was begun */
-    bool mends;      /* until it succeeds, there is damage that loads can get around */
+    bool mends;      /* until it succeeds, there is damage */
     bool costly;     /* it gets fewer schedules */
 } scenario;
 

@@ -59,9 +59,7 @@ static sv_status check_verifies(sv_store *store, bool may_need_mending) {
         store, &(sv_verify_options){.on_damage = note_damage, .context = &damage}, &result);
     if (status != SV_ERR_CORRUPT)
         return status;
-    if (may_need_mending && result.damaged_checkpoint_count == 0)
-        return SV_OK;
-    return sv_fail(status, "verify found damage: %s", damage.text);
+    return may_need_mending ? SV_OK : sv_fail(status, "verify found damage: %s", damage.text);
 }
 
 static sv_status examine(sv_store *store, bool may_need_mending, job_text *found) {
