@@ -17,7 +17,7 @@ typedef struct sv_layer_file {
     sv_file *plain; /* NULL if it has stripes */
     sv_stripes stripes;
     sv_file *files[SV_MOST_STRIPES]; /* NULL for one that cannot be opened */
-    bool is_unreachable;             /* one of those may be there all the same */
+    sv_failure unreachable;          /* why one of those may be there all the same */
     bool is_unfinished;              /* created, and not yet sealed */
     uint64_t list_bytes;
     pthread_mutex_t lock; /* of the rows, while they are written */

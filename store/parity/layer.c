@@ -120,11 +120,12 @@ static sv_status layer_stat(sv_backend *backend, const char *name, sv_file_info 
     return status;
 }
 
-/* The list goes first: without it the pack is gone, and its stripes are leftovers. */
+/* The list goes first, durably: without it the pack is gone, and its stripes are leftovers. */
 static sv_status remove_stripes(sv_backend *inner, const sv_stripes *stripes) {
     sv_file_name list = sv_pack_file_name(&stripes->pack, SV_STRIPES_SUFFIX);
     SV_TRY(inner->remove(inner, list.text));
     SV_TRY(inner->remove(inner, sv_twin_name(list.text).text));
+    SV_TRY(sv_backend_settle(inner, list.text));
     for (uint32_t i = 0; i < sv_stripe_count(stripes); i++)
         SV_TRY(inner->remove(inner, sv_stripe_name(&stripes->pack, i).text));
     return SV_OK;
@@ -229,7 +230,7 @@ static sv_status open_stripes(sv_parity_layer *layer, const sv_nonce *pack, sv_l
             continue;
         self->files[i] = NULL;
         bool may_pass = status != SV_ERR_NOT_FOUND && status != SV_ERR_CORRUPT;
-        self->is_unreachable |= may_pass;
+        sv_failure_keep(&self->unreachable, may_pass ? status : SV_OK);
         if (status == SV_ERR_NO_MEMORY || (++lost > self->stripes.parity.spare && may_pass))
             return status;
     }

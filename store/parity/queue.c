@@ -152,7 +152,7 @@ static sv_status read_through_parity(sv_row_reader *reader, const job *work) {
         size_t size = SV_MIN(end, row->offset + row->size) - at;
         SV_TRY(sv_row_read(reader, file, row));
         if (sv_row_rebuild(file->stripes.parity, row, reader->lost, reader->units)) {
-            read->rebuilt |= reader->lost != 0;
+            read->rebuilt |= reader->lost != 0 && !reader->may_pass;
         } else if (reader->failure.status != SV_OK) {
             read->bad_medium = !reader->may_pass;
             return sv_failure_raise(&reader->failure);
@@ -198,7 +198,9 @@ static sv_status queue_reap(sv_queue *base, sv_transfer **transfer) {
     sv_transfer *whole = work->transfer;
     sv_status status = work->needs_rows ? read_through_parity(&queue->reader, work) : work->status;
     if (work->status != SV_OK)
-        (void)sv_set_error(status, work->message ? work->message : "a transfer failed");
+        (void)sv_set_error(status, work->message
+                                       ? work->message
+                                       : "a transfer failed, and there is no memory to say why");
     free(work->message);
     if (status == SV_OK && !file_of(work)->plain)
         whole->done = whole->write ? whole->size : end_of_read(work) - whole->offset;

@@ -19,11 +19,8 @@ sv_status sv_row_read(sv_row_reader *reader, const sv_layer_file *file, const sv
     reader->unreadable = 0;
     reader->failure.status = SV_OK;
     reader->may_pass = false;
-    if (file->is_unreachable)
-        note_failure(reader,
-                     sv_fail(SV_ERR_IO, "cannot open all the stripes beside %s",
-                             sv_stripe_name(&file->stripes.pack, 0).text),
-                     false);
+    if (file->unreachable.status != SV_OK)
+        note_failure(reader, sv_failure_raise(&file->unreachable), false);
     sv_transfer reads[SV_MOST_STRIPES];
     uint32_t started = 0;
     for (uint32_t i = 0; i < count; i++) {

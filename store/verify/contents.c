@@ -64,9 +64,26 @@ static sv_status meet_pack(sv_survey *survey, const sv_nonce *name, sv_seen_pack
     pack->is_checked = true;
     pack->worn_holders.count = 0;
     SV_TRY(read_places(survey, pack, &survey->watcher));
-    for (size_t i = 0; i < pack->places.count; i++)
+    size_t count = pack->places.count;
+    for (size_t i = survey->is_for_repair || count == 0 ? 0 : count - 1; i < count; i++)
         SV_TRY(check_stripes(survey, pack, &pack->places.items[i].map.holder));
     return SV_OK;
+}
+
+/* An earlier holder counts only if a chunk is read from it: a crash may leave it half removed. */
+static sv_status meet_holder(sv_survey *survey, sv_seen_pack *pack, const sv_chunk_ref *chunk) {
+    uint64_t offset;
+    const sv_holder *holder = sv_places_find(&pack->places, chunk, &offset);
+    if (survey->is_for_repair || !holder || holder == &pack->places.items[pack->places.count - 1] ||
+        sv_table_find(&survey->earlier_holders,
+                      (sv_key){&holder->map.holder, sizeof(sv_nonce), 0}) != SV_ABSENT)
+        return SV_OK;
+    const sv_nonce *name = sv_arena_copy(&survey->arena, &holder->map.holder, sizeof *name);
+    size_t unused;
+    if (!name)
+        return SV_ERR_NO_MEMORY;
+    SV_TRY(sv_table_add(&survey->earlier_holders, (sv_key){name, sizeof *name, 0}, 0, &unused));
+    return check_stripes(survey, pack, name);
 }
 
 static sv_status check_place(sv_survey *survey, sv_seen_pack *pack, sv_seen_chunk *seen) {
@@ -93,6 +110,7 @@ static sv_status meet_chunk(sv_survey *survey, const sv_chunk_ref *chunk, fetch_
     SV_TRY(sv_table_add(&survey->chunk_index, (sv_key){kept, sizeof *kept, 0},
                         survey->chunks.count - 1, &index));
     SV_TRY(meet_pack(survey, &kept->pack, &pack));
+    SV_TRY(meet_holder(survey, pack, kept));
     survey->result.chunk_count++;
     if (!sv_survey_samples(survey))
         return check_place(survey, pack, &survey->chunks.items[index]);

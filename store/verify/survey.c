@@ -210,6 +210,7 @@ void sv_survey_free(sv_survey *survey) {
     }
     sv_table_free(&survey->chunk_index);
     sv_table_free(&survey->pack_index);
+    sv_table_free(&survey->earlier_holders);
     free(survey->chunks.items);
     free(survey->packs.items);
     sv_arena_free(&survey->arena);

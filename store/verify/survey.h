@@ -36,6 +36,7 @@ typedef struct sv_survey {
     sv_verify_result result;
     bool lost_metadata; /* so some chunks that are needed may be unknown */
     sv_table chunk_index, pack_index;
+    sv_table earlier_holders; /* those whose stripes were checked */
     SV_ARRAY(sv_seen_chunk) chunks;
     SV_ARRAY(sv_seen_pack) packs;
     sv_arena arena;
