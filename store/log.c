@@ -8,8 +8,7 @@
 #include "store/protect.h"
 #include "store/signature.h"
 
-/* Buckets keep the listings that find the head short, however long the log is. */
-enum { BUCKET_ENTRIES = 128, BUCKET_DIGITS = 10, SEQUENCE_DIGITS = 12, MOST_APPEND_TRIES = 1000 };
+enum { BUCKET_DIGITS = 10, SEQUENCE_DIGITS = 12, MOST_APPEND_TRIES = 1000 };
 /* Walks of the log visit every number, so one stray name far ahead would keep them busy for days.
  */
 enum { MOST_MISSING_BUCKETS = 1024 };
@@ -17,7 +16,7 @@ enum { MOST_MISSING_BUCKETS = 1024 };
 sv_file_name sv_log_name(uint64_t sequence) {
     sv_file_name name;
     (void)snprintf(name.text, sizeof name.text, "log/%0*" PRIu64 "/%0*" PRIu64, BUCKET_DIGITS,
-                   sequence / BUCKET_ENTRIES, SEQUENCE_DIGITS, sequence);
+                   sequence / SV_LOG_BUCKET_ENTRIES, SEQUENCE_DIGITS, sequence);
     return name;
 }
 
@@ -59,7 +58,7 @@ static sv_status last_in_log(sv_store *store, uint64_t *sequence, bool *exists) 
         else if (name[0] != '.')
             foreign = name;
     }
-    if (*exists && *sequence / BUCKET_ENTRIES >= listing.names.count + MOST_MISSING_BUCKETS)
+    if (*exists && *sequence / SV_LOG_BUCKET_ENTRIES >= listing.names.count + MOST_MISSING_BUCKETS)
         status = sv_fail(SV_ERR_CORRUPT,
                          "%s has %s, but over %d folders of the log before it are missing. If that "
                          "file does not belong there, remove it and its copy.",

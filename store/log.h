@@ -5,6 +5,9 @@
 #include "format/entry.h"
 #include "store/twins.h"
 
+/* Buckets keep the listings that find the head short, however long the log is. */
+#define SV_LOG_BUCKET_ENTRIES 128
+
 sv_file_name sv_log_name(uint64_t sequence);
 
 /* Finds the number of the last entry. Without one, the location must be missing or empty. */

@@ -75,7 +75,7 @@ struct sv_backend {
      * with a dot, which temporary files do, are listed too. */
     sv_status (*list)(sv_backend *backend, const char *folder, sv_listing *listing);
     /* Makes durable a name that another process made, and those beside it: it may have died before
-     * it could. NULL where a name that can be seen is durable. */
+     * it could. A missing folder is no error. NULL where a name that can be seen is durable. */
     sv_status (*settle)(sv_backend *backend, const char *name);
     /* Removing what is not there succeeds. */
     sv_status (*remove)(sv_backend *backend, const char *name);

@@ -96,6 +96,12 @@ static sv_status directory_list(sv_backend *backend, const char *folder, sv_list
 static sv_status directory_settle(sv_backend *backend, const char *name) {
     char path[PATH_MAX];
     SV_TRY(sv_folders_path(folders_of(backend), name, path));
+    char folder[PATH_MAX] = "/";
+    memcpy(folder, path, sv_folder_length(path));
+    struct stat info;
+    sv_system *system = folders_of(backend)->system;
+    if (system->stat(system, folder, &info) == -ENOENT)
+        return SV_OK;
     return sv_folders_sync_names(folders_of(backend), path);
 }
 

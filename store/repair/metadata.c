@@ -80,6 +80,9 @@ static sv_status read_copy(sv_store *store, uint64_t sequence, bool is_twin, cop
     sv_entry entry = {0};
     c->name = is_twin ? sv_twin_name(sv_log_name(sequence).text) : sv_log_name(sequence);
     c->status = store->backend->get(store->backend, c->name.text, SV_MAX_ENTRY_BYTES, &c->bytes);
+    if (c->status == SV_ERR_IO) /* it may pass, and this may be the only good copy */
+        c->status =
+            store->backend->get(store->backend, c->name.text, SV_MAX_ENTRY_BYTES, &c->bytes);
     if (c->status == SV_OK)
         c->status = sv_entry_decode(sv_buffer_view(&c->bytes), &entry);
     if (c->status == SV_OK && entry.sequence != sequence)

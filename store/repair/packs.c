@@ -196,6 +196,8 @@ static sv_status tidy(sv_mender *mender, const sv_chunk_run *run) {
     sv_status status = read_places(mender->store, pack);
     if (status != SV_OK)
         return status == SV_ERR_CORRUPT ? SV_OK : status;
+    /* The last map may be that of a repair which died before it synced it. */
+    SV_TRY(sv_backend_settle(mender->store->backend, sv_pack_name(pack->name).text));
     SV_TRY(remove_replaced(mender, pack, run));
     return sv_pack_clear_mark(mender->store, pack->name);
 }

@@ -64,6 +64,14 @@ static void report_remaining(void *context, const sv_damage *damage) {
         options->on_damage(options->context, damage);
 }
 
+/* What looks sound may have been mended by a repair that died before it synced. */
+static sv_status settle_folders(sv_store *store, uint64_t entry_count) {
+    for (uint64_t at = 0; at < entry_count; at += SV_LOG_BUCKET_ENTRIES)
+        SV_TRY(sv_backend_settle(store->backend, sv_log_name(at).text));
+    SV_TRY(sv_backend_settle(store->backend, "manifests/any"));
+    return sv_backend_settle(store->backend, "packs/any");
+}
+
 static sv_status run(repair *r) {
     sv_mender *mender = &r->mender;
     sv_survey *survey = &mender->survey;
@@ -80,6 +88,8 @@ static sv_status run(repair *r) {
     }
     survey->options = (sv_verify_options){.on_damage = report_remaining, .context = r};
     SV_TRY(sv_survey_run(survey));
+    if (!mender->options.dry_run)
+        SV_TRY(settle_folders(mender->store, survey->result.entry_count));
     survey->result.damage_count = r->remaining_count;
     if (r->remaining_count == 0)
         survey->result.damaged_checkpoint_count = 0;
