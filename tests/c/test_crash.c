@@ -38,11 +38,21 @@ static void note_moment(void *context) {
         tape->moments[tape->count++] = (moment){disk_snapshot(), tape->process.acknowledged};
 }
 
+/* Marks of damage only spare later saves the finding of it. */
+static bool concerns_marks(unsigned node) {
+    for (const disk_name *name = disk.names; name < disk.names + disk.name_count; name++) {
+        if (strcmp(name->text, "damaged") == 0 &&
+            (name->cached == node || (name->folder == node && name->cached != name->synced)))
+            return true;
+    }
+    return false;
+}
+
 static bool note_sync(void *context, unsigned node) {
     recording *tape = context;
     if (tape->sync_count < MOST_SYNCS)
-        tape->syncs[tape->sync_count++] =
-            (noted_sync){node, disk.nodes[node].is_folder, disk_is_dirty(node)};
+        tape->syncs[tape->sync_count++] = (noted_sync){
+            node, disk.nodes[node].is_folder, disk_is_dirty(node) && !concerns_marks(node)};
     return tape->sync_count == tape->skipped_sync;
 }
 
@@ -134,8 +144,9 @@ static sv_status run_schedule(const scenario *plot, const recording *tape, uint6
     bool has_successor = seed / tape->count % 3 == 1;
     size_t mark = disk_mark();
     disk_restore(&when->image);
-    /* Restarts come at once, or after the dead process's pins have run out. */
-    disk.clock_ms += random_below(&seed, 4) ? DAY_MS : 0;
+    /* Restarts come at once, or after the dead process's pins have run out. Until then, a repair
+     * leaves the files that another may need, and reports their damage. */
+    disk.clock_ms += random_below(&seed, 4) || plot->mends ? DAY_MS : 0;
     sv_status status = (has_successor ? cut_successor : cut)(plot, when->acknowledged, &seed);
     disk_release(mark);
     return status;
@@ -173,7 +184,7 @@ static bool is_synced_again(const recording *tape, size_t index) {
     return false;
 }
 
-/* A sync may go unmissed only if it had nothing to write, or its folder is synced again later. */
+/* A sync may go unmissed only if it had nothing vital to write, or its folder is synced again. */
 static void misses_each_sync(void **state) {
     static recording tape;
     const scenario *plot = *state;
@@ -186,7 +197,7 @@ static void misses_each_sync(void **state) {
         bool repeated = sync->of_folder && is_synced_again(&tape, tape.skipped_sync - 1);
         if (!sync->had_work)
             idle_count++;
-        else if (finds_a_fault(plot, &tape, !repeated ? 100 : TRIAL_IS_SLOW ? 0 : 1))
+        else if (finds_a_fault(plot, &tape, !repeated ? 100 : TRIAL_IS_SLOW ? 0 : 4))
             missed_count++;
         else if (repeated)
             repeated_count++;
@@ -195,9 +206,10 @@ static void misses_each_sync(void **state) {
                      tape.sync_count);
     }
     assert_true(missed_count > 0);
-    print_message("%zu syncs: %zu missed when removed, %zu had nothing to write, %zu were made "
-                  "good by a later one\n",
-                  tape.sync_count, missed_count, idle_count, repeated_count);
+    print_message(
+        "%zu syncs: %zu missed when removed, %zu had nothing vital to write, %zu were made "
+        "good by a later one\n",
+        tape.sync_count, missed_count, idle_count, repeated_count);
 }
 
 int main(int argc, char **argv) {

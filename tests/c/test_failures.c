@@ -8,6 +8,13 @@
 #include "support/simulated/allocations.h"
 #include "support/simulated/trial.h"
 
+/* ThreadSanitizer is slow, and races do not depend on which call fails. */
+#ifdef __SANITIZE_THREAD__
+enum { STRIDE = 17 };
+#else
+enum { STRIDE = 1 };
+#endif
+
 typedef struct mishap {
     const char *name;
     fault fault; /* with no calls, it is allocations that fail */
@@ -50,9 +57,16 @@ static sv_status check_result(const scenario *plot, const mishap *kind, sv_statu
     return calls.open_count == 0 ? SV_OK : sv_fail(SV_ERR_MISMATCH, "a file was left open");
 }
 
+static void count_change(void *count) {
+    ++*(uint64_t *)count;
+}
+
 /* `*struck` is false once `nth` is past the scenario's last call. */
 static sv_status run_with(const scenario *plot, const mishap *kind, uint64_t nth, bool *struck) {
-    calls = (simulated_calls){.fault = kind->fault};
+    static uint64_t change_count;
+    uint64_t count_before = change_count;
+    change_count = 0;
+    calls = (simulated_calls){kind->fault, .after_change = count_change, .context = &change_count};
     calls.fault.nth = nth;
     if (!kind->fault.calls)
         allocations_refuse((refusal){.first = nth, .last = nth + kind->fault.repeats});
@@ -63,7 +77,10 @@ static sv_status run_with(const scenario *plot, const mishap *kind, uint64_t nth
     if (!*struck)
         SV_TRY(status);
     SV_TRY(check_result(plot, kind, status, &job.heard));
-    if (plot->only_reads)
+    calls.after_change = NULL;
+    /* Neighbouring allocations mostly fail between the same two changes to the disk. */
+    bool is_as_before = !kind->fault.calls && !job.acknowledged && change_count == count_before;
+    if (plot->only_reads || is_as_before)
         return SV_OK;
     if (nth % 2 || job.acknowledged)
         disk_cut_power(&nth);
@@ -80,15 +97,15 @@ static void survives_failures(void **state) {
     unsigned fault_count = 0;
     for (const mishap *kind = mishaps; kind < mishaps + SV_COUNT_OF(mishaps); kind++) {
         bool struck = true;
-        uint64_t nth = 1;
-        for (unsigned shown = 0; struck; nth++) {
+        uint64_t count = 0;
+        for (uint64_t nth = 1, shown = 0; struck; nth += STRIDE, count += struck) {
             disk_release(mark);
             disk_restore(&start);
             if (run_with(plot, kind, nth, &struck) != SV_OK && (fault_count++, shown++ < 3))
                 print_error("%s, at %" PRIu64 ": %s\n", kind->name, nth, sv_error_message());
         }
-        run_count += nth - 2;
-        print_message("%s: %" PRIu64 ". ", kind->name, nth - 2);
+        run_count += count;
+        print_message("%s: %" PRIu64 ". ", kind->name, count);
     }
     print_message("\n");
     assert_int_equal(fault_count, 0);

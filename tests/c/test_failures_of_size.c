@@ -46,13 +46,17 @@ static int tear_down(void **state) {
     return sv_store_close(forger) != SV_OK || refused_count == 0;
 }
 
+static void count_malformed(void *context, const sv_damage *damage) {
+    (void)context;
+    malformed_count += strstr(damage->cause, "malformed") != NULL;
+}
+
 static sv_status use_store(sv_store *store) {
     job_text found;
     sv_verify_result result;
     bool refused = job_describe(store, &found) != SV_OK;
-    malformed_count += refused && (strstr(sv_error_message(), "malformed") ||
-                                   strstr(sv_error_message(), "out of bounds"));
-    refused |= sv_verify(store, NULL, &result) != SV_OK;
+    refused |=
+        sv_verify(store, &(sv_verify_options){.on_damage = count_malformed}, &result) != SV_OK;
     refused_count += refused;
     (void)sv_gc(store, NULL, NULL);
     (void)job_save(store, 3, false);

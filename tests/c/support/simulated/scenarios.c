@@ -30,8 +30,7 @@ static sv_status tag(sv_store *store) {
 /* The next entry is the last of the log's first folder. */
 static sv_status fill_log_folder(sv_store *store) {
     SV_TRY(save_1(store));
-    for (uint64_t next = 2; strncmp(sv_log_name(next + 1).text, sv_log_name(0).text, 14) == 0;
-         next++)
+    for (uint64_t next = 2; next < SV_LOG_BUCKET_ENTRIES - 1; next++)
         SV_TRY(sv_rewind(
             store, &(sv_rewind_options){.ref = "1", .amendment.lr_scale = (double)next}, NULL));
     return SV_OK;
@@ -80,6 +79,11 @@ static sv_status save_and_compact(sv_store *store) {
 static sv_status save_with_parity(sv_store *store) {
     SV_TRY(sv_parity_set(store, (sv_parity){2, 1}));
     return save_1(store);
+}
+
+static sv_status save_heavy_with_parity(sv_store *store) {
+    SV_TRY(sv_parity_set(store, (sv_parity){2, 1}));
+    return save_heavy_and_2(store);
 }
 
 static disk_name *oldest_file(const char *pattern) {
@@ -181,6 +185,7 @@ const scenario scenarios[] = {
     {"gc_with_compaction", save_heavy_and_2, keep_last, {"2 100", "2"}, .repeatable = true},
     {"save_that_keeps_the_last", save_under_retention, save_2, .states = {"1", "2 1", "2"}},
     {"save_with_parity", save_with_parity, save_2, .states = {"1", "2 1"}},
+    {"gc_with_parity", save_heavy_with_parity, keep_last, {"2 100", "2"}, .repeatable = true},
     {"repair_of_twins", lose_twins, repair, {"1"}, .repeatable = true, .mends = true},
     {"repair_from_parity", lose_a_stripe, repair, {"1"}, .repeatable = true, .mends = true},
     {"repair_from_a_mirror",
