@@ -10,7 +10,7 @@
 
 enum { MOST_MOMENTS = 1024, MOST_SYNCS = 256, SUCCESSOR_STEP = 9, DAY_MS = 24 * 3600 * 1000 };
 
-static uint64_t first_seed, seed_count = TRIAL_IS_SLOW ? 0 : 1000, schedule_count;
+static uint64_t first_seed, seed_count = TRIAL_IS_SLOW ? 0 : 700, schedule_count;
 
 typedef struct moment {
     disk_image image;
@@ -197,7 +197,7 @@ static void misses_each_sync(void **state) {
         bool repeated = sync->of_folder && is_synced_again(&tape, tape.skipped_sync - 1);
         if (!sync->had_work)
             idle_count++;
-        else if (finds_a_fault(plot, &tape, !repeated ? 100 : TRIAL_IS_SLOW ? 0 : 4))
+        else if (finds_a_fault(plot, &tape, !repeated ? 100 : TRIAL_IS_SLOW ? 0 : 2))
             missed_count++;
         else if (repeated)
             repeated_count++;

@@ -94,6 +94,8 @@ void disk_set_name(unsigned folder, const char *text, unsigned node) {
 void disk_write(unsigned file, const void *data, size_t size, uint64_t offset) {
     disk_node *node = &nodes[file];
     size_t new_size = SV_MAX(node->cached.size, offset + size);
+    if (new_size == 0)
+        return;
     uint8_t *bytes = pool_copy(node->cached, new_size);
     if (size > 0)
         memcpy(bytes + offset, data, size);

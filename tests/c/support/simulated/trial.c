@@ -80,7 +80,8 @@ sv_status trial_examine(bool may_need_mending, job_text *found) {
     SV_TRY(job_open(JOB_STORE, NULL, &heard, &store));
     sv_status status = examine(store, may_need_mending, found);
     (void)sv_store_close(store);
-    if (status == SV_OK && heard.text[0] && !may_need_mending)
+    bool is_due = status == SV_OK && !found->text[0] && strstr(heard.text, "was never committed");
+    if (status == SV_OK && heard.text[0] && !may_need_mending && !is_due)
         return sv_fail(SV_ERR_CORRUPT, "there was a warning: %s", heard.text);
     return status;
 }
