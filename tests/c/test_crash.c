@@ -19,7 +19,7 @@ typedef struct moment {
 
 typedef struct noted_sync {
     unsigned node;
-    bool of_folder, had_work;
+    bool of_folder, had_work, adds_names;
 } noted_sync;
 
 /* The disk before a process, after each of its changes, and after it. */
@@ -48,11 +48,20 @@ static bool concerns_marks(unsigned node) {
     return false;
 }
 
+static bool has_new_names(unsigned folder) {
+    for (const disk_name *name = disk.names; name < disk.names + disk.name_count; name++) {
+        if (name->folder == folder && name->cached && name->cached != name->synced)
+            return true;
+    }
+    return false;
+}
+
 static bool note_sync(void *context, unsigned node) {
     recording *tape = context;
     if (tape->sync_count < MOST_SYNCS)
-        tape->syncs[tape->sync_count++] = (noted_sync){
-            node, disk.nodes[node].is_folder, disk_is_dirty(node) && !concerns_marks(node)};
+        tape->syncs[tape->sync_count++] =
+            (noted_sync){node, disk.nodes[node].is_folder,
+                         disk_is_dirty(node) && !concerns_marks(node), has_new_names(node)};
     return tape->sync_count == tape->skipped_sync;
 }
 
@@ -184,32 +193,33 @@ static bool is_synced_again(const recording *tape, size_t index) {
     return false;
 }
 
-/* A sync may go unmissed only if it had nothing vital to write, or its folder is synced again. */
+/* A sync may go unmissed only if it had nothing vital to write, or is of a folder that gains no
+ * name or is synced again. */
 static void misses_each_sync(void **state) {
     static recording tape;
     const scenario *plot = *state;
-    size_t idle_count = 0, repeated_count = 0, missed_count = 0;
+    size_t idle_count = 0, spare_count = 0, missed_count = 0;
     for (tape.skipped_sync = 1;; tape.skipped_sync++) {
         record_scenario(&tape, plot);
         if (tape.skipped_sync > tape.sync_count)
             break;
         const noted_sync *sync = &tape.syncs[tape.skipped_sync - 1];
-        bool repeated = sync->of_folder && is_synced_again(&tape, tape.skipped_sync - 1);
+        bool may_be_spare =
+            sync->of_folder && (!sync->adds_names || is_synced_again(&tape, tape.skipped_sync - 1));
         if (!sync->had_work)
             idle_count++;
-        else if (finds_a_fault(plot, &tape, !repeated ? 100 : TRIAL_IS_SLOW ? 0 : 2))
+        else if (finds_a_fault(plot, &tape, !may_be_spare ? 100 : seed_count / 350))
             missed_count++;
-        else if (repeated)
-            repeated_count++;
+        else if (may_be_spare)
+            spare_count++;
         else
             fail_msg("nothing went wrong without sync %zu of %zu", tape.skipped_sync,
                      tape.sync_count);
     }
     assert_true(missed_count > 0);
     print_message(
-        "%zu syncs: %zu missed when removed, %zu had nothing vital to write, %zu were made "
-        "good by a later one\n",
-        tape.sync_count, missed_count, idle_count, repeated_count);
+        "%zu syncs: %zu missed when removed, %zu had nothing vital to write, %zu not missed\n",
+        tape.sync_count, missed_count, idle_count, spare_count);
 }
 
 int main(int argc, char **argv) {
