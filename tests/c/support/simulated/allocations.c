@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <jansson.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/mman.h>
 
@@ -18,7 +19,8 @@ static bool is_refused(bool too_large) {
 }
 
 static bool overfills_heap(uint64_t size) {
-    return rule.heap_bytes && (size > rule.heap_bytes || (asked_bytes += size) > rule.heap_bytes);
+    return rule.heap_bytes && (size > rule.heap_bytes ||
+                               atomic_fetch_add(&asked_bytes, size) + size > rule.heap_bytes);
 }
 
 #define WRAP(type, name, parameters, arguments, too_large, failure)                                \

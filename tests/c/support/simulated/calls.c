@@ -191,7 +191,7 @@ static int simulated_statfs(sv_system *self, const char *path, struct statfs *in
 }
 
 static int add_name(const char *from, const char *to, bool replace, bool move) {
-    place source, target;
+    place source, target = {0};
     int result = locate_existing(from, &source);
     if (result == 0)
         result = locate(to, &target);
