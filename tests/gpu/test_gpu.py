@@ -156,10 +156,11 @@ def test_a_write_before_the_step_fails_the_save(store, counted):
     state = training()
     train(state, 0)
     store.save_async(0, state, overlap=state["optim"]).result()
+    weight = state["model"][1].weight
+    alias = weight.detach() if counted else weight.data
     torch.cuda._sleep(BUSY_CYCLES)
     pending = store.save_async(1, state, overlap=state["optim"])
-    weight = state["model"][1].weight
-    (weight.detach() if counted else weight.data).mul_(2)
+    alias.mul_(2)
     train(state, 1)
     with pytest.raises(stepvault.InvalidError, match=r"'model.1.weight' .* changed before"):
         pending.result()
