@@ -1,4 +1,4 @@
-"""Loads of a state that every rank holds whole: shared over gloo, and read by each rank alone.
+"""Loads of a state that every rank holds whole: shared between ranks, and read by each rank alone.
 
 torchrun --standalone --nproc-per-node 4 bench/replicas.py
 """
@@ -29,23 +29,20 @@ def main():
         options.folder.mkdir()
     torch.manual_seed(0)
     state = {f"w{i}": weights((1024, 1024)) for i in range(max(1, options.megabytes // 4))}
-    stores = {
-        "shared": stepvault.Store(options.folder),
-        "alone": stepvault.Store(options.folder, read_alone=True),
-    }
-    stored_bytes = stores["shared"].save(0, state).stored_bytes
-    times = defaultdict(list)
-    for _ in range(1 + options.rounds):
-        for name, store in stores.items():
-            barrier()
-            times[name].append(slowest(stopwatch(store.load, state)))
-    rows = []
-    for name, store in stores.items():
-        read = torch.tensor(lib.sv_store_counters(store._session.handle).read_bytes)
-        dist.all_reduce(read)
-        share = int(read) / len(times[name]) / stored_bytes
-        rows.append([name, milliseconds(times[name][1:]), f"{share:.2f}"])
-        store.close()
+    with stepvault.Store(options.folder) as store:
+        stored_bytes = store.save(0, state).stored_bytes
+    times, shares = defaultdict(list), {}
+    for _ in range(options.rounds):
+        for name in ("shared", "alone"):
+            # A job restores once, so no buffer is left from an earlier load.
+            with stepvault.Store(options.folder, read_alone=name == "alone") as store:
+                store._session._group.connect()
+                barrier()
+                times[name].append(slowest(stopwatch(store.load, state)))
+                read = torch.tensor(lib.sv_store_counters(store._session.handle).read_bytes)
+            dist.all_reduce(read)
+            shares[name] = int(read) / stored_bytes
+    rows = [[name, milliseconds(times[name]), f"{shares[name]:.2f}"] for name in times]
     if dist.get_rank() == 0:
         print(table(["load", "ms: median (least to most)", "bytes read over bytes stored"], rows))
         shutil.rmtree(options.folder)

@@ -4,10 +4,14 @@
 
 #include "store/crew.h"
 #include "store/load/teams.h"
+#include "store/load/window.h"
 
 /* A slice is what one rank reads at a time, and one message. */
 #define SLICE_BYTES ((size_t)32 << 20)
 #define BUFFER_BYTES (SLICE_BYTES + SV_CHUNK_BYTES + sizeof(sv_fingerprint))
+/* A window's pages are slow to fault in, so less of it is used. */
+#define NEARBY_SLICE_BYTES ((size_t)8 << 20)
+enum { MOST_NEARBY = 16 };
 
 typedef struct entry {
     const sv_fetch *fetch;
@@ -33,6 +37,10 @@ typedef struct sharing {
     sv_pages buffers;
     sv_arena arena;
     atomic_bool garbled;
+    /* If a whole team is on one machine, slices stay in their readers' windows: */
+    bool nearby;
+    sv_window window;
+    sv_pages views[MOST_NEARBY]; /* by position */
     /* The step that is under way: */
     pthread_t caller;
     const sv_seat *seat;
@@ -78,31 +86,69 @@ static void read_slice(sharing *s) {
     sv_fetch_sink sink = {keep_chunk, pass_on_damage, s, .quiet = true};
     if (!s->crew.stopped)
         note_failure(s, sv_fetch_all(s->crew.store, s->batch, count, &sink));
-    s->held.is_present = !s->crew.stopped;
+    s->held.is_present = count > 0 && !s->crew.stopped;
 }
 
-static sv_status move_slice(const sv_group *group, uint32_t peer, slice *part, bool sending) {
-    if (part->first == part->end)
-        return SV_OK;
-    void *data[] = {&part->is_present, part->buffer};
-    size_t sizes[] = {1, part->end[-1].offset + room_for(&part->end[-1])};
-    for (size_t i = 0; i == 0 || (i == 1 && part->is_present); i++) {
-        if ((sending ? group->send(group->context, peer, data[i], sizes[i])
-                     : group->receive(group->context, peer, data[i], sizes[i])) != SV_OK)
-            return sv_fail_within(SV_ERR_GROUP, "rank %u lost rank %u in load", group->rank, peer);
-    }
-    return SV_OK;
-}
-
-/* Sends may block, so every other rank receives first. */
-static void exchange(sharing *s) {
+/* Sends a message to the next rank and receives one from the previous; either may be empty. Sends
+ * may block, so every other rank receives first. */
+static void pass(sharing *s, const void *out, size_t out_size, void *in, size_t in_size) {
     sv_ranks *ranks = &s->crew.store->ranks;
+    const sv_group *group = &ranks->group;
     for (uint32_t turn = 0; turn < 2 && ranks->broken.status == SV_OK; turn++) {
-        sv_failure_keep(&ranks->broken,
-                        turn == s->seat->position % 2
-                            ? move_slice(&ranks->group, s->seat->next, &s->held, true)
-                            : move_slice(&ranks->group, s->seat->previous, &s->coming, false));
+        bool sends = turn == s->seat->position % 2;
+        uint32_t peer = sends ? s->seat->next : s->seat->previous;
+        if ((sends ? out_size : in_size) > 0 &&
+            (sends ? group->send(group->context, peer, out, out_size)
+                   : group->receive(group->context, peer, in, in_size)) != SV_OK)
+            sv_failure_keep(
+                &ranks->broken,
+                sv_fail_within(SV_ERR_GROUP, "rank %u lost rank %u in load", group->rank, peer));
     }
+}
+
+static size_t bytes_of(const slice *part) {
+    return part->is_present ? part->end[-1].offset + room_for(&part->end[-1]) : 0;
+}
+
+static void exchange(sharing *s) {
+    slice *out = &s->held;
+    slice *in = &s->coming;
+    pass(s, &out->is_present, out->first < out->end, &in->is_present, in->first < in->end);
+    if (!s->nearby)
+        pass(s, out->buffer, bytes_of(out), in->buffer, bytes_of(in));
+}
+
+static uint32_t position_before(const sv_seat *seat, uint32_t steps) {
+    return (seat->position + seat->size - steps) % seat->size;
+}
+
+/* Whether it holds on every member. None returns before all have called. */
+static bool holds_on_all(sharing *s, bool holds) {
+    uint8_t so_far = holds;
+    for (uint32_t step = 1; step < s->seat->size; step++) {
+        uint8_t heard = 0;
+        pass(s, &so_far, 1, &heard, 1);
+        so_far &= heard;
+    }
+    return so_far;
+}
+
+static bool view_windows(sharing *s) {
+    if (s->seat->size > MOST_NEARBY)
+        return false;
+    if (!s->window.pages.data)
+        sv_window_open(&s->window, 2 * BUFFER_BYTES);
+    sv_window_address address = s->window.address;
+    bool sees_all = true;
+    for (uint32_t step = 1; step < s->seat->size; step++) {
+        sv_window_address heard = {0};
+        sv_pages *view = &s->views[position_before(s->seat, step)];
+        pass(s, &address, sizeof address, &heard, sizeof heard);
+        address = heard;
+        sv_window_view(&address, 2 * BUFFER_BYTES, view);
+        sees_all &= view->data != NULL;
+    }
+    return holds_on_all(s, sees_all);
 }
 
 /* The calling thread talks, while the others deliver the slice that it sends. */
@@ -131,7 +177,8 @@ static size_t cut_slices(sharing *s, entry *first, entry *end) {
     uint64_t total = 0;
     for (const entry *one = first; one < end; one++)
         total += room_for(one);
-    uint64_t rounds = 1 + total / first->seat->size / SLICE_BYTES;
+    uint64_t rounds =
+        1 + total / first->seat->size / (s->nearby ? NEARBY_SLICE_BYTES : SLICE_BYTES);
     uint64_t enough = 1 + total / first->seat->size / rounds;
     size_t count = 0;
     size_t used = enough;
@@ -147,7 +194,15 @@ static size_t cut_slices(sharing *s, entry *first, entry *end) {
     return count;
 }
 
-static slice slice_at(const sharing *s, size_t index, size_t count, uint8_t *buffer) {
+/* The slice that arrives after `step` steps of a lap. Laps take turns between a window's halves: a
+ * rank that has heard of all slices of a lap knows that everyone is done with the lap before. */
+static slice slice_at(const sharing *s, size_t lap, uint32_t step, size_t count) {
+    uint32_t reader = position_before(s->seat, step);
+    size_t index = lap * s->seat->size + reader;
+    const sv_pages *window =
+        reader == s->seat->position ? &s->window.pages : &s->views[reader % MOST_NEARBY];
+    uint8_t *buffer = s->nearby ? window->data + lap % 2 * BUFFER_BYTES
+                                : s->buffers.data + step % 2 * BUFFER_BYTES;
     return (slice){s->slice_starts[SV_MIN(index, count)], s->slice_starts[SV_MIN(index + 1, count)],
                    buffer, false};
 }
@@ -155,13 +210,13 @@ static slice slice_at(const sharing *s, size_t index, size_t count, uint8_t *buf
 static void run_ring(sharing *s, entry *first, entry *end) {
     const sv_seat *seat = s->seat = first->seat;
     const sv_failure *broken = &s->crew.store->ranks.broken;
+    s->nearby = view_windows(s);
     size_t count = cut_slices(s, first, end);
-    for (size_t base = 0; base < count && broken->status == SV_OK; base += seat->size) {
-        s->held = slice_at(s, base + seat->position, count, s->buffers.data);
+    for (size_t lap = 0; lap * seat->size < count && broken->status == SV_OK; lap++) {
+        s->held = slice_at(s, lap, 0, count);
         read_slice(s);
         for (uint32_t step = 1; step <= seat->size && broken->status == SV_OK; step++) {
-            size_t index = base + (seat->position + seat->size - step) % seat->size;
-            s->coming = slice_at(s, index, count, s->buffers.data + step % 2 * BUFFER_BYTES);
+            s->coming = slice_at(s, lap, step, count);
             s->passes_on = step < seat->size;
             s->next_to_deliver = 0;
             if (s->held.first < s->held.end)
@@ -171,6 +226,11 @@ static void run_ring(sharing *s, entry *first, entry *end) {
             s->held = s->coming;
         }
     }
+    /* The next ring must not write to a window that is still being read. */
+    if (s->nearby)
+        (void)holds_on_all(s, true);
+    for (size_t i = 0; i < MOST_NEARBY; i++)
+        sv_pages_unmap(&s->views[i]);
 }
 
 /* Those that only this rank wants, or else those that did not arrive. */
@@ -263,6 +323,7 @@ sv_status sv_fetch_together(sv_store *store, sv_status prepared, const sv_wants 
     *agreed = status != SV_OK;
     if (status == SV_OK)
         status = shares ? run_teams(&s) : sv_fetch_all(store, wants->fetches, wants->count, sink);
+    sv_window_close(&s.window);
     sv_pages_unmap(&s.buffers);
     sv_arena_free(&s.arena);
     return status;

@@ -1,5 +1,5 @@
 /* Reading replicas once. Ranks that want the same chunks of a tensor each read and verify a share,
- * and pass the shares round a ring.
+ * and pass the shares round a ring, or on one machine read them from each other's memory.
  *
  * A chunk travels with a checksum of its bytes and its id, taken as soon as it was verified. What
  * arrives wrong or not at all, a rank reads for itself. A rank that has failed still passes on what

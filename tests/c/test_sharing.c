@@ -5,10 +5,11 @@
 
 #include "doubles/cuda.h"
 #include "doubles/nccl.h"
+#include "store/load/window.h"
 #include "support/ranks.h"
 #include "support/stores.h"
 
-enum { ROWS = 1200, COLUMNS = 4096, TENSORS = 3, TENSOR_BYTES = ROWS * COLUMNS };
+enum { ROWS = 3600, COLUMNS = 4096, TENSORS = 3, TENSOR_BYTES = ROWS * COLUMNS };
 static const uint64_t shape[] = {ROWS, COLUMNS};
 static uint8_t saved[TENSORS][TENSOR_BYTES];
 
@@ -21,18 +22,21 @@ typedef struct job {
     bool over_nccl;
     sv_nccl_options nccl;
     atomic_uint_least64_t read_bytes;
-    atomic_int warnings;
+    atomic_int warnings, large_messages;
 } job;
 
 typedef struct member {
     job *job;
     const sv_group *real;
     mishap mishap;
+    bool is_in_ring;
 } member;
 
 static sv_status send_badly(void *context, uint32_t peer, const void *data, size_t size) {
-    const member *self = context;
-    if (size > 1 << 20 && self->mishap == DIES)
+    member *self = context;
+    self->is_in_ring |= size == sizeof(sv_window_address);
+    self->job->large_messages += size > 1 << 20;
+    if (size == 1 && self->is_in_ring && self->mishap == DIES)
         return sv_set_error(SV_ERR_GROUP, "killed");
     if (size > 1 << 20 && self->mishap == IS_CUT_OFF)
         double_cut_off(1);
@@ -92,7 +96,7 @@ static sv_status load_and_compare(sv_store *store, const job *j, const sv_group 
 }
 
 static sv_status load_in(const sv_group *real, job *j) {
-    member self = {j, real, real->rank == 1 ? j->mishap : NONE};
+    member self = {j, real, real->rank == 1 ? j->mishap : NONE, false};
     sv_group group = {real->rank, real->size, send_badly, receive_plainly, &self};
     sv_options options = {.group = &group,
                           .threads = 2,
@@ -141,11 +145,24 @@ static int set_up(void **scratch) {
     return (int)sv_store_close(store);
 }
 
+static int on_one_machine(void **unused) {
+    (void)unused;
+    sv_windows_are_off = false;
+    return 0;
+}
+
+static int on_many_machines(void **unused) {
+    (void)unused;
+    sv_windows_are_off = true;
+    return 0;
+}
+
 static void replicas_are_read_once(void **scratch) {
     for (uint32_t ranks = 2; ranks <= 9; ranks += ranks < 5 ? 1 : 4) {
         job j = {.location = *scratch, .split = ranks >= 4 && ranks <= 5};
         assert_ranks(ranks, load_rank, &j, SV_OK, NULL);
         assert_in_range(j.read_bytes, sizeof saved, 1.1 * sizeof saved);
+        assert_int_equal(j.large_messages > 0, sv_windows_are_off);
     }
 }
 
@@ -172,7 +189,7 @@ static void damage_in_any_share_reaches_all(void **scratch) {
     file_list packs;
     list_files(*scratch, ".pack", &packs);
     job j = {.location = *scratch, .split = true};
-    for (uint64_t at = 1 << 20; at < sizeof saved; at += 3 << 20) {
+    for (uint64_t at = 1 << 20; at < sizeof saved; at += 10 << 20) {
         flip_bit(packs.paths[0], at, 0);
         assert_ranks(4, load_rank, &j, SV_ERR_CORRUPT, "hash mismatch");
         flip_bit(packs.paths[0], at, 0);
@@ -191,7 +208,7 @@ static void nccl_errors_and_silence_abort_the_communicator(void **scratch) {
     job j = {.location = *scratch,
              .mishap = IS_CUT_OFF,
              .over_nccl = true,
-             .nccl = {.size = 3, .timeout_ms = 1000}};
+             .nccl = {.size = 3, .timeout_ms = 2000}};
     assert_ok(sv_nccl_id_new(&j.nccl.id));
     assert_ranks(3, load_rank, &j, SV_ERR_GROUP, "lost touch");
     assert_int_equal(double_aborted_count(), 3);
@@ -212,13 +229,16 @@ static void the_machine_lists_what_was_found(void **unused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(replicas_are_read_once),
+        cmocka_unit_test_setup(replicas_are_read_once, on_one_machine),
+        cmocka_unit_test_setup(replicas_are_read_once, on_many_machines),
         cmocka_unit_test(a_rank_may_read_alone),
-        cmocka_unit_test(bytes_damaged_on_the_way_are_read_again),
-        cmocka_unit_test(a_rank_that_stops_stops_all),
-        cmocka_unit_test(damage_in_any_share_reaches_all),
-        cmocka_unit_test(nccl_carries_a_load_into_device_memory),
-        cmocka_unit_test(nccl_errors_and_silence_abort_the_communicator),
+        cmocka_unit_test_setup(bytes_damaged_on_the_way_are_read_again, on_many_machines),
+        cmocka_unit_test_setup(a_rank_that_stops_stops_all, on_one_machine),
+        cmocka_unit_test_setup(a_rank_that_stops_stops_all, on_many_machines),
+        cmocka_unit_test_setup(damage_in_any_share_reaches_all, on_one_machine),
+        cmocka_unit_test_setup(damage_in_any_share_reaches_all, on_many_machines),
+        cmocka_unit_test_setup(nccl_carries_a_load_into_device_memory, on_many_machines),
+        cmocka_unit_test_setup(nccl_errors_and_silence_abort_the_communicator, on_many_machines),
         cmocka_unit_test(the_machine_lists_what_was_found),
     };
     return cmocka_run_group_tests(tests, set_up, scratch_teardown);

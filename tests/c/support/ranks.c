@@ -14,16 +14,24 @@ typedef struct rank {
     pthread_t thread;
 } rank;
 
+/* A long transfer that is interrupted comes back short. */
+static sv_status move_bytes(int socket, char *data, size_t size, bool sending) {
+    for (ssize_t moved; size > 0; data += moved, size -= (size_t)moved) {
+        moved = sending ? send(socket, data, size, MSG_NOSIGNAL) : recv(socket, data, size, 0);
+        if (moved <= 0)
+            return sv_set_error(SV_ERR_GROUP, "the peer is gone");
+    }
+    return SV_OK;
+}
+
 static sv_status send_bytes(void *context, uint32_t peer, const void *data, size_t size) {
     const rank *self = context;
-    bool sent = send(self->sockets[peer], data, size, MSG_NOSIGNAL) == (ssize_t)size;
-    return sent ? SV_OK : sv_set_error(SV_ERR_GROUP, "the peer is gone");
+    return move_bytes(self->sockets[peer], (char *)data, size, true);
 }
 
 static sv_status receive_bytes(void *context, uint32_t peer, void *data, size_t size) {
     const rank *self = context;
-    bool received = recv(self->sockets[peer], data, size, MSG_WAITALL) == (ssize_t)size;
-    return received ? SV_OK : sv_set_error(SV_ERR_GROUP, "the peer is gone");
+    return move_bytes(self->sockets[peer], data, size, false);
 }
 
 static void *run_rank(void *argument) {
