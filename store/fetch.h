@@ -18,7 +18,7 @@ typedef struct sv_fetch_sink {
     sv_status (*damaged)(void *context, const sv_fetch *fetch);
     void *context;
     bool examining; /* bytes that the medium fails to read twice are damage, not an I/O error */
-    bool quiet; /* progress is not reported */
+    bool quiet;     /* progress is not reported */
 } sv_fetch_sink;
 
 /* Orders chunks by where they are stored. 0 means the same chunk in the same place. */
