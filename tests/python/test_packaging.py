@@ -73,4 +73,4 @@ def test_a_missing_library_is_named_with_its_package(repository, run, tmp_path):
     build = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-index", repository]
     hidden = ENVIRONMENT | {"PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""}
     done = run(*build, "--no-deps", cwd=tmp_path, env=hidden, status=1)
-    assert re.search("apt-get install .*libjansson-dev", done.stdout + done.stderr)
+    assert re.search(r"apt-get install .*\n.*libjansson-dev", done.stdout + done.stderr)
