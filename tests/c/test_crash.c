@@ -91,14 +91,19 @@ static sv_status collect(sv_store *store) {
     return sv_gc(store, NULL, NULL);
 }
 
-static sv_status check_holds_save(const moment *when, const job_text *found) {
-    job_text uncut;
-    disk_restore(&when->image);
-    SV_TRY(trial_describe(&uncut));
-    if (strtol(found->text, NULL, 10) != SUCCESSOR_STEP || strcmp(found->text, uncut.text) != 0)
-        return sv_fail(SV_ERR_MISMATCH, "the store held \"%s\", and after the cut \"%s\"",
-                       uncut.text, found->text);
-    return SV_OK;
+/* Until the save has returned, its retention may be undone too, so an earlier state will do. */
+static sv_status check_holds_save(const recording *tape, const moment *when,
+                                  const job_text *found) {
+    for (;; when--) {
+        job_text uncut;
+        disk_restore(&when->image);
+        SV_TRY(trial_describe(&uncut));
+        if (strtol(found->text, NULL, 10) == SUCCESSOR_STEP && strcmp(found->text, uncut.text) == 0)
+            return SV_OK;
+        if (when->acknowledged || when == tape->moments)
+            return sv_fail(SV_ERR_MISMATCH, "the store held \"%s\", and after the cut \"%s\"",
+                           uncut.text, found->text);
+    }
 }
 
 /* Only the process dies. Another works on what it left unsynced, and then the power is cut. */
@@ -117,7 +122,7 @@ static sv_status cut_successor(const scenario *plot, bool acknowledged, uint64_t
     job_text found;
     SV_TRY(trial_examine(plot->mends && !acknowledged, &found));
     if (when->acknowledged || strtol(found.text, NULL, 10) == SUCCESSOR_STEP)
-        return check_holds_save(when, &found);
+        return check_holds_save(&tape, when, &found);
     return trial_check_state(plot, acknowledged, &found);
 }
 
