@@ -121,7 +121,7 @@ static void a_model_loses_its_wrappers_and_its_optimizer(void **state) {
     };
     fixture self = save(*state, shards, 5);
     round_trip(&self, &(sv_export_options){.format = SV_EXPORT_HF});
-    assert_digests(&self, "model.w 6e340b9c\nmean 6e340b9c\n");
+    assert_digests(&self, "mean 6e340b9c\nmodel.w 6e340b9c\n");
     finish(&self);
 }
 
