@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <liburing.h>
+#include <stdatomic.h>
 
 #include "store/io/engine.h"
 
@@ -8,6 +9,10 @@ typedef struct uring_engine {
     struct io_uring ring;
     bool jammed;
 } uring_engine;
+
+/* The kernel may give a new ring the addresses of a freed one. liburing maps them with raw system
+ * calls, which ThreadSanitizer does not see, so this shows it that one came before the other. */
+static atomic_uint ring_changes;
 
 static int uring_start(sv_engine *base, sv_request *request) {
     uring_engine *engine = (uring_engine *)base;
@@ -38,6 +43,7 @@ static int uring_finish(sv_engine *base, sv_request **request) {
 }
 
 static void uring_free(sv_engine *base) {
+    ring_changes++;
     io_uring_queue_exit(&((uring_engine *)base)->ring);
     free(base);
 }
@@ -57,6 +63,7 @@ static int uring_create(unsigned depth, sv_engine **out) {
         return -ENOMEM;
     engine->base = (sv_engine){uring_start, uring_finish, uring_free};
     int result = io_uring_queue_init(depth, &engine->ring, 0);
+    ring_changes++;
     if (result < 0) {
         free(engine);
         return result;
