@@ -82,6 +82,7 @@ stage_pytest() {
 }
 
 stage_asan_cli() {
+    build_plain
     build_asan
     run_pytest build/asan tests/cli
 }

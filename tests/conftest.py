@@ -10,11 +10,13 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("STEPVAULT_BUILD", ROOT / "build")).resolve()
 
-# The tests, and the Python processes that they start, import the package from that build.
-sys.path.insert(0, str(BUILD / "python"))
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
-)
+# The tests, and the Python processes that they start, import the package from that build. Python
+# cannot load a sanitized library, so then it comes from the plain build.
+CACHE = BUILD / "CMakeCache.txt"
+SANITIZED = CACHE.exists() and "STEPVAULT_SANITIZE:STRING=\n" not in CACHE.read_text()
+PACKAGE = str((ROOT / "build" if SANITIZED else BUILD) / "python")
+sys.path.insert(0, PACKAGE)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE, os.environ.get("PYTHONPATH")]))
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 

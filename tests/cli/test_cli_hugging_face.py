@@ -11,6 +11,8 @@ import transformers
 from cli_support import assert_identical, digests, load_folder
 from safetensors.torch import load_file
 
+import stepvault
+
 TOKENS = torch.arange(12).reshape(2, 6)
 
 
@@ -40,11 +42,8 @@ def assert_same_model(folder, model):
 
 
 @pytest.fixture
-def save(sanitized, tmp_path):
+def save(tmp_path):
     """Saves a state from PyTorch, and gives the store."""
-    if sanitized:
-        pytest.skip("Python cannot load a library that was built with a sanitizer")
-    import stepvault
 
     def save_state(state):
         stepvault.Store(tmp_path / "store").save(1, state, metrics={"loss": float("nan")})
