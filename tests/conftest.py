@@ -31,6 +31,11 @@ def build_dir():
 
 
 @pytest.fixture(scope="session")
+def sanitized():
+    return SANITIZED
+
+
+@pytest.fixture(scope="session")
 def run():
     """run(*command, status=0) returns the ended process, having checked its exit status."""
 

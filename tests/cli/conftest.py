@@ -29,12 +29,6 @@ def program(build_dir):
     return build_dir / "bin" / "stepvault"
 
 
-@pytest.fixture(scope="session")
-def sanitized(build_dir):
-    lines = (build_dir / "CMakeCache.txt").read_text().splitlines()
-    return any(line.startswith("STEPVAULT_SANITIZE:") and line[-1] != "=" for line in lines)
-
-
 @pytest.fixture(params=["io_uring", "libaio", "threads"])
 def engine(request, monkeypatch, sv, tmp_path):
     monkeypatch.setenv("STEPVAULT_ENGINE", request.param)
