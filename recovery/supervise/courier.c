@@ -1,8 +1,9 @@
 #include "recovery/supervise/courier.h"
 
 #include <semaphore.h>
-#include <signal.h>
 #include <time.h>
+
+#include "store/io/thread.h"
 
 struct sv_courier {
     sv_store *store;
@@ -95,14 +96,10 @@ sv_status sv_courier_start(sv_store *store, sv_courier **courier) {
         .store = store, .writing = PTHREAD_MUTEX_INITIALIZER, .posting = PTHREAD_MUTEX_INITIALIZER};
     (void)sem_init(&c->ending, 0, 0);
     look(c);
-    sigset_t all, before;
-    (void)sigfillset(&all);
-    (void)pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&c->thread, NULL, run, c);
-    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error) {
+    sv_status status = sv_thread_start(&c->thread, run, c);
+    if (status != SV_OK) {
         destroy(c);
-        return sv_fail_errno(error, "cannot start the heartbeat's thread");
+        return status;
     }
     *courier = c;
     return SV_OK;
@@ -124,6 +121,9 @@ void sv_courier_post(sv_courier *courier, const sv_heartbeat *beat) {
         courier->posted = *beat;
     courier->posted.serial = serial;
     (void)pthread_mutex_unlock(&courier->posting);
+    /* Until it has seen one, a supervisor cannot know that silence means a hang. */
+    if (serial == 1)
+        sv_courier_flush(courier);
 }
 
 void sv_courier_flush(sv_courier *courier) {
