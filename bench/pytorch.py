@@ -7,6 +7,7 @@ torchsnapshot and torch-checkpointing take part if installed: see requirements.t
 import argparse
 import json
 import os
+import re
 import sys
 import tempfile
 import warnings
@@ -31,7 +32,7 @@ def parse_arguments():
     add("--ranks", nargs="+", type=int, default=[1, 2])
     add("--rounds", type=int, default=5)
     add("--scale", type=float, default=1, help="multiplies each workload's size")
-    add("--only", nargs="+", default=[""], metavar="WORD", help="contenders whose name has a WORD")
+    add("--only", nargs="+", default=[""], metavar="REGEX", help="contenders whose name matches")
     add("--step-seconds", type=float, default=0.25, help="of a training step, for the case 'lost'")
     add("--dir", type=Path, default=".", help="where to write checkpoints")
     add("--results", type=Path, help="a JSON file to add to; the report covers all of it")
@@ -42,7 +43,7 @@ def parse_arguments():
 def run_round(arguments, folder, workload, passes):
     for name, (make, supported) in CONTENDERS.items():
         cases = set(arguments.cases) & set(supported.split())
-        if not any(word in name for word in arguments.only):
+        if not any(re.search(pattern, name) for pattern in arguments.only):
             continue
         if cases & {"save", "load"}:
             for figure, seconds in measure.blocking(make, folder, workload, cases):
