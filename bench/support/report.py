@@ -104,6 +104,7 @@ def chart(results, path):
         for strip, (title, figures) in zip(strips, rows.items(), strict=True):
             strip.suptitle(title, fontweight="bold")
             for axes, (key, label) in zip(strip.subplots(1, 3), columns.items(), strict=True):
+                axes.set_visible(key in figures)
                 draw_bars(axes, figures.get(key, {}))
                 axes.set_title(f"{label}, ms", loc="left", fontsize=9)
         figure.savefig(path, metadata={"Date": None})
