@@ -210,6 +210,14 @@ static sv_status follow_line(json_t *directives, const sv_entry *target, const c
     return own ? put(directives, key, json_deep_copy(own)) : SV_OK;
 }
 
+/* A hold may be guarding zeroed moments, so a new warm-up comes after it. */
+static int64_t hold_left(const json_t *directives, int64_t step) {
+    const json_t *warmup = json_object_get(directives, "warmup");
+    int64_t start = json_integer_value(json_object_get(warmup, "start"));
+    int64_t hold = json_integer_value(json_object_get(warmup, "hold"));
+    return start >= 0 && start <= step && hold > step - start ? hold - (step - start) : 0;
+}
+
 static sv_status set_numbers(const sv_amending *amending, json_int_t sequence, json_t *directives) {
     const sv_amendment *a = &amending->amendment;
     int64_t step = amending->target->checkpoint.step, batch;
@@ -226,11 +234,12 @@ static sv_status set_numbers(const sv_amending *amending, json_int_t sequence, j
     json_t *seed = json_object_get(directives, "seed");
     if (sv_predates_seed(amending->target, seed))
         SV_TRY(put(seed, "step", json_integer(step)));
+    int64_t hold = a->hold_steps > 0 ? a->hold_steps : hold_left(directives, step);
     if (a->hold_steps > 0 || a->warmup_steps > 0)
         SV_TRY(put(directives, "warmup",
                    json_pack("{sI sI sI sI sb}", "start", (json_int_t)step, "hold",
-                             (json_int_t)a->hold_steps, "steps", (json_int_t)a->warmup_steps,
-                             "sequence", sequence, "by_reset", amending->by_reset)));
+                             (json_int_t)hold, "steps", (json_int_t)a->warmup_steps, "sequence",
+                             sequence, "by_reset", amending->by_reset)));
     return SV_OK;
 }
 

@@ -146,7 +146,7 @@ static sv_status edit_settings(reset *r) {
                               "it holds no random state"));
         sv_say(what, "reseed");
     }
-    if (r->draft.needs_hold && amendment->hold_steps == 0 && amendment->warmup_steps == 0)
+    if (r->draft.needs_hold && amendment->hold_steps == 0)
         amendment->hold_steps = HOLD_STEPS;
     sv_amendment_describe(amendment, what);
     return SV_OK;

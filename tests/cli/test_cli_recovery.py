@@ -134,3 +134,16 @@ def test_a_graft_and_a_tag_outlive_retention(sv, report, history):
     sv("verify", history)
     assert "removed" in sv("rewind", history, "--undo", status=1).stderr
     sv("rewind", history, "kept")
+
+
+def test_a_warm_up_does_not_cancel_the_hold_for_a_zeroed_second_moment(run_stepvault, tmp_path):
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(4)).sum().backward()
+    optimizer.step()
+    with stepvault.Store(tmp_path) as opened:
+        opened.save(10, {"model": model, "optim": optimizer})
+        for command in (["reset", "--zero", "moment2"], ["rewind", "latest"]):
+            run_stepvault(command[0], tmp_path, *command[1:], "--warmup", 2)
+            directives = opened.read_directives()
+            assert [directives.lr_factor(step) for step in (11, 60, 62)] == [0, 0, 1]
